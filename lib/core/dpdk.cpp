@@ -1,0 +1,83 @@
+#include "ipath/core/dpdk.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include <fmt/core.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+
+#include "ipath/core/error.hpp"
+
+namespace ipath {
+namespace {
+constexpr const char* more_memory = "reserve more hugepages, or raise EAL's -m";
+}
+
+Eal::Eal(int& argc, char**& argv) {
+    const int parsed = rte_eal_init(argc, argv);
+    if (parsed < 0)
+        throw SetupError::from_errno(rte_errno, "start DPDK",
+                                     "see EAL's lines above; without hugepages, pass --no-huge -m 256");
+    argc -= parsed;
+    argv += parsed;
+}
+
+Eal::~Eal() { rte_eal_cleanup(); }
+
+std::string unique_name(std::string_view stem) {
+    static std::atomic<unsigned> serial;
+    return fmt::format("{:.14}_{}", stem, serial++);
+}
+
+Owned<rte_mempool> make_pool(std::string_view stem, unsigned mbufs, uint16_t frame_room, int socket) {
+    const unsigned cache = std::min(256U, mbufs / 8);
+    if (auto* pool = rte_pktmbuf_pool_create(unique_name(stem).c_str(), mbufs, cache, 0,
+                                             frame_room + RTE_PKTMBUF_HEADROOM, socket))
+        return Owned<rte_mempool>{pool};
+    throw SetupError::from_errno(
+        rte_errno, fmt::format("create {} mbufs of {} bytes for {}", mbufs, frame_room, stem), more_memory);
+}
+
+Owned<rte_ring> make_ring(unsigned capacity, unsigned element_size, int socket, unsigned flags) {
+    if (auto* ring = rte_ring_create_elem(unique_name("ipath").c_str(), element_size, capacity, socket,
+                                          flags | RING_F_EXACT_SZ))
+        return Owned<rte_ring>{ring};
+    throw SetupError::from_errno(rte_errno, fmt::format("create a ring of {} entries", capacity),
+                                 more_memory);
+}
+
+Owned<rte_mbuf> make_packet(rte_mempool* pool, Bytes bytes) {
+    Owned<rte_mbuf> packet{rte_pktmbuf_alloc(pool)};
+    if (packet && !append(packet.get(), pool, bytes)) packet.reset();
+    return packet;
+}
+
+bool append(rte_mbuf* packet, rte_mempool* pool, Bytes bytes) {
+    rte_mbuf* last = rte_pktmbuf_lastseg(packet);
+    for (;;) {
+        const size_t part = std::min<size_t>(bytes.size(), rte_pktmbuf_tailroom(last));
+        std::copy_n(bytes.data(), part, rte_pktmbuf_mtod_offset(last, uint8_t*, last->data_len));
+        last->data_len += part;
+        packet->pkt_len += part;
+        bytes = bytes.subspan(part);
+        if (bytes.empty()) return true;
+        last->next = rte_pktmbuf_alloc(pool);
+        if (last->next == nullptr) return false;
+        last = last->next;
+        ++packet->nb_segs;
+    }
+}
+
+bool gather(const rte_mbuf* packet, size_t offset, MutableBytes to) {
+    for (; packet != nullptr && !to.empty(); packet = packet->next) {
+        const size_t skipped = std::min<size_t>(offset, packet->data_len);
+        const size_t part = std::min(to.size(), packet->data_len - skipped);
+        std::copy_n(first_segment(packet).data() + skipped, part, to.data());
+        offset -= skipped;
+        to = to.subspan(part);
+    }
+    return to.empty();
+}
+
+}  // namespace ipath

@@ -1,0 +1,29 @@
+project('ipath-dpdk', 'cpp',
+  version: '0.1.0',
+  license: 'BSD-3-Clause',
+  meson_version: '>= 1.0',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'werror=true'],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  '-DALLOW_EXPERIMENTAL_API',
+  '-DRTE_USE_C11_MEM_MODEL',
+  '-fno-semantic-interposition',
+  # Headers are read through casts of packet bytes, as in DPDK itself.
+  '-fno-strict-aliasing',
+  # Designated initializers leave out the fields that keep their defaults.
+  '-Wno-missing-field-initializers',
+  language: 'cpp',
+)
+
+dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
+fmt = dependency('fmt')
+includes = include_directories('include')
+
+subdir('lib')
+subdir('app')
+if get_option('tests')
+  subdir('test')
+  subdir('bench')
+endif

@@ -1,0 +1,4 @@
+unit_tests += {'name': 'core', 'sources': files(
+  'control_loop_test.cpp',
+  'gate_test.cpp',
+)}
