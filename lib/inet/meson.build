@@ -1,0 +1,4 @@
+sources += files(
+  'address.cpp',
+  'steering.cpp',
+)

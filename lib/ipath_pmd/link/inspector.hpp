@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "ipath/core/counters.hpp"
+#include "ipath/ipath_pmd/link/capture.hpp"
+#include "ipath/ipath_pmd/wire/crc.hpp"
+
+namespace ipath {
+
+// What a link does to each frame (LRH to VCRC) besides moving it: CRCs and capture. Any lcore may call it.
+class Inspector : Pinned {
+public:
+    // Both are set while the link is down.
+    void use_crcs(bool wanted) { crcs_ = wanted; }
+    void capture_to(std::unique_ptr<Capture> capture) { capture_ = std::move(capture); }
+
+    [[nodiscard]] bool has_work() const { return crcs_ || capture_; }
+
+    void outgoing(MutableBytes frame) {
+        if (crcs_) add_crcs(frame);
+        if (capture_) capture_->record(frame, Capture::Direction::sent, crcs_);
+    }
+
+    [[nodiscard]] bool is_intact(Bytes frame) const { return !crcs_ || check_crcs(frame) == CrcCheck::good; }
+    void accept(Bytes frame) {
+        if (capture_) capture_->record(frame, Capture::Direction::received, crcs_);
+    }
+    void reject(Bytes frame) {
+        accept(frame);
+        ++(check_crcs(frame) == CrcCheck::bad_icrc ? bad_icrc_ : bad_vcrc_);
+    }
+
+    void report(Tally& tally) const {
+        tally["rx_drop_bad_icrc"] += bad_icrc_;
+        tally["rx_drop_bad_vcrc"] += bad_vcrc_;
+        if (capture_) tally["capture_missed"] += capture_->missed();
+    }
+
+private:
+    bool crcs_ = false;
+    std::unique_ptr<Capture> capture_;
+    std::atomic<uint64_t> bad_icrc_{0};
+    std::atomic<uint64_t> bad_vcrc_{0};
+};
+
+}  // namespace ipath

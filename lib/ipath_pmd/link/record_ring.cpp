@@ -1,0 +1,106 @@
+#include "ipath/ipath_pmd/link/record_ring.hpp"
+
+#include <algorithm>
+
+#include <rte_cycles.h>
+
+#include "ipath/ipath_pmd/link/inspector.hpp"
+
+namespace ipath {
+namespace {
+
+// Each look at `produced` costs the writer a cache miss. A reader that is keeping up with a busy writer
+// therefore rests between looks; one that sees single packets, or a backlog, does not.
+constexpr uint32_t busy_writer_bytes = 1024;
+constexpr uint32_t backlog_bytes = 64 * 1024;
+constexpr uint64_t rest_cycles = 8000;
+
+}  // namespace
+
+bool RingWriter::refresh(uint32_t needed) {
+    const uint32_t consumed = memory_->consumed.load(std::memory_order_acquire);
+    const uint32_t last_seen = limit_ - RingMemory::capacity;
+    if (consumed - last_seen > published_ - last_seen) {
+        broken_->store(true, std::memory_order_relaxed);
+        return false;
+    }
+    limit_ = consumed + RingMemory::capacity;
+    return needed <= limit_ - position_;
+}
+
+void RingWriter::inspect() {
+    for (uint32_t at = published_; at != position_;) {
+        const uint32_t size = packet_size_at(*memory_, at, position_);
+        if (size == 0) return broken_->store(true, std::memory_order_relaxed);
+        inspector_->outgoing({memory_->at(at), size + crcs_size});
+        at += record_size(size);
+    }
+}
+
+bool RingReader::refresh() {
+    if (dead_ || (resting_until_ != 0 && rte_rdtsc() < resting_until_)) return false;
+    resting_until_ = 0;
+
+    const uint32_t produced = memory_->produced.load(std::memory_order_acquire);
+    const uint32_t found = produced - position_;
+    if (found == 0) return false;
+    if (found > RingMemory::capacity) {
+        give_up();
+        return false;
+    }
+    if (found >= busy_writer_bytes && found < backlog_bytes && inspector_ == nullptr)
+        resting_until_ = rte_rdtsc() + rest_cycles;
+    for (uint32_t offset = 0; offset < std::min(found, prefetch_distance); offset += 64)
+        __builtin_prefetch(memory_->at(position_ + offset));
+
+    if (inspector_ == nullptr) {
+        limit_ = produced;
+    } else {
+        inspect(produced);
+    }
+    return position_ != limit_;
+}
+
+// Moves the limit over a run of good packets, so that drain() needs no test of its own. The run is short
+// enough to be still in the first-level cache when it is consumed.
+void RingReader::inspect(uint32_t produced) {
+    constexpr uint32_t longest_run = 16 * 1024;
+    while (limit_ != produced && limit_ - position_ < longest_run) {
+        const uint32_t size = packet_size_at(*memory_, limit_, produced);
+        if (size == 0) return give_up();
+        const Bytes frame{memory_->at(limit_), size + crcs_size};
+        if (!inspector_->is_intact(frame)) {
+            if (limit_ != position_) return;
+            inspector_->reject(frame);
+            position_ = limit_ += record_size(size);
+            release();
+        } else {
+            inspector_->accept(frame);
+            limit_ += record_size(size);
+        }
+    }
+}
+
+void RingReader::give_up() {
+    dead_ = true;
+    limit_ = position_;
+    broken_->store(true, std::memory_order_relaxed);
+}
+
+size_t RingReader::discard() {
+    size_t packets = 0;
+    auto count = [&](Bytes) { return ++packets, Verdict::more; };
+    // Bounded, since the writer may still be at work.
+    for (const uint32_t start = position_; position_ - start < RingMemory::capacity;) {
+        resting_until_ = 0;
+        if (!has_packets()) break;
+        drain(count);
+    }
+    return packets;
+}
+
+bool RingReader::is_drained() const {
+    return dead_ || memory_->produced.load(std::memory_order_acquire) == position_;
+}
+
+}  // namespace ipath

@@ -1,0 +1,4 @@
+subdir('wire')
+subdir('link')
+subdir('port')
+subdir('transport')

@@ -1,0 +1,6 @@
+sources += files(
+  'crc.cpp',
+  'packet.cpp',
+  'types.cpp',
+)
+private_dependencies += dependency('libisal')
