@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include <arpa/inet.h>
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "ipath/core/error.hpp"
 
@@ -86,7 +86,9 @@ std::string to_string(const Prefix& prefix) {
 }
 
 std::string to_string(const LinkAddress& address) {
-    return fmt::format("{:02x}", fmt::join(address.wire(), ":"));
+    std::string text;
+    for (const uint8_t byte : address.wire()) text += fmt::format("{}{:02x}", text.empty() ? "" : ":", byte);
+    return text;
 }
 
 }  // namespace ipath::inet
