@@ -14,6 +14,8 @@ add_project_arguments(
   '-fno-strict-aliasing',
   # Designated initializers leave out the fields that keep their defaults.
   '-Wno-missing-field-initializers',
+  # Without it, a prefetch for writing is only a prefetch for reading.
+  cpp.get_supported_arguments('-mprfchw'),
   language: 'cpp',
 )
 

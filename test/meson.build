@@ -15,6 +15,7 @@ test_support = declare_dependency(
 # Each folder adds {'name': ..., 'sources': ..., and optionally 'dependencies': ...}.
 unit_tests = []
 subdir('unit/core')
+subdir('unit/link')
 
 foreach unit : unit_tests
   test(unit['name'],

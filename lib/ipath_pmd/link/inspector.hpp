@@ -13,7 +13,7 @@ namespace ipath {
 class Inspector : Pinned {
 public:
     // Both are set while the link is down.
-    void use_crcs(bool wanted) { crcs_ = wanted; }
+    void use_crcs(bool wanted) { crcs_.store(wanted, std::memory_order_relaxed); }
     void capture_to(std::unique_ptr<Capture> capture) { capture_ = std::move(capture); }
 
     [[nodiscard]] bool has_work() const { return crcs_ || capture_; }
@@ -39,7 +39,7 @@ public:
     }
 
 private:
-    bool crcs_ = false;
+    std::atomic<bool> crcs_{false};
     std::unique_ptr<Capture> capture_;
     std::atomic<uint64_t> bad_icrc_{0};
     std::atomic<uint64_t> bad_vcrc_{0};

@@ -74,7 +74,8 @@ private:
     void prefetch_ahead() const {
         constexpr uint32_t distance = 4096;
         const uint8_t* ahead = memory_->at(position_ + distance);
-        asm("prefetchw %0; prefetchw %1" : : "m"(ahead[0]), "m"(ahead[64]));
+        __builtin_prefetch(ahead, 1);
+        __builtin_prefetch(ahead + 64, 1);
     }
 
     bool refresh(uint32_t needed);

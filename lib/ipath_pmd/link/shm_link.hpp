@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ipath/ipath_pmd/link/link.hpp"
+#include "ipath/ipath_pmd/link/message_socket.hpp"
 #include "ipath/ipath_pmd/link/shm_socket.hpp"
 
 namespace ipath {
@@ -35,21 +36,23 @@ private:
     void transmit(Bytes frame) override;
     void reset(const std::string& cause) override;
 
+    void tend();
     void find_peer();
     void greet(FileDescriptor socket);
     void hear(Bytes message, const FileDescriptor& attached);
-    void hear_hello(Bytes message);
+    void hear_hello(Bytes body);
     void hang_up(const std::string& cause);
 
     ControlLoop& loop_;
     Options options_;
     bool is_switch_ = false;
+    bool has_met_switch_ = false;
     FileDescriptor accepted_;
     std::unique_ptr<ShmListener> listener_;
     std::unique_ptr<MessageSocket> socket_;
     std::optional<Peer> peer_;
     std::string why_down_ = "the port is stopped";
-    Timer retry_;
+    Timer tender_;
 };
 
 }  // namespace ipath

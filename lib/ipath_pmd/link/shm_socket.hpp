@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <string>
 
 #include "ipath/core/control_loop.hpp"
@@ -15,21 +14,33 @@ void check_socket_path(const std::string& path);
 // Listens at a path, and removes the socket when it ends.
 class ShmListener : Pinned {
 public:
-    // Null if a live process listens there. The socket of a dead one is replaced. Throws SetupError.
-    static std::unique_ptr<ShmListener> open(ControlLoop& loop, const std::string& path,
-                                             std::function<void(FileDescriptor)> accepted);
+    enum class Owner : uint8_t { ib_switch, adapter };
 
-    ShmListener(ControlLoop& loop, std::string path, FileDescriptor socket,
+    // Null if somebody else listens there, except that a switch takes the path over from an adapter, so that
+    // either may start first. The socket of a dead process is replaced. Throws SetupError.
+    static std::unique_ptr<ShmListener> open(ControlLoop& loop, const std::string& path,
+                                             std::function<void(FileDescriptor)> accepted,
+                                             Owner owner = Owner::ib_switch);
+
+    ShmListener(ControlLoop& loop, std::string path, FileDescriptor socket, FileDescriptor lock,
                 std::function<void(FileDescriptor)> accepted);
     ~ShmListener();
+
+    // False once the socket has been removed or taken over.
+    [[nodiscard]] bool holds_path() const;
 
 private:
     std::string path_;
     FileDescriptor socket_;
+    FileDescriptor lock_;
+    uint64_t inode_;
     Subscription watch_;
 };
 
-// Invalid, with errno set, if nobody listens there.
+// Whether a switch listens at the path.
+bool has_switch(const std::string& path);
+
+// Invalid if nobody listens there. Throws SetupError if the listener is not one that we can use or trust.
 FileDescriptor connect_to_listener(const std::string& path);
 
 // A default GUID that is the same after a restart and that no other live user of the path has. Users of the
@@ -40,39 +51,6 @@ struct ShmSeat {
 
     Guid guid;
     FileDescriptor lock;
-};
-
-// Ordered messages, each with at most one descriptor. Sending never blocks.
-class MessageSocket : Pinned {
-public:
-    // Either may destroy the socket.
-    struct Events {
-        std::function<void(Bytes message, const FileDescriptor& attached)> received;
-        std::function<void()> closed;
-    };
-
-    MessageSocket(ControlLoop& loop, FileDescriptor socket, Events events);
-
-    void send(std::vector<uint8_t> message, FileDescriptor attached = {});
-    // Messages that the peer has no room for yet.
-    [[nodiscard]] size_t backlog() const { return backlog_.size(); }
-
-private:
-    struct Queued {
-        std::vector<uint8_t> message;
-        FileDescriptor attached;
-    };
-
-    void flush();
-    void service();
-    void wait_for(ControlLoop::Wait wait);
-
-    ControlLoop& loop_;
-    FileDescriptor socket_;
-    std::shared_ptr<Events> events_;
-    std::deque<Queued> backlog_;
-    std::optional<ControlLoop::Wait> waiting_for_;
-    Subscription watch_;
 };
 
 }  // namespace ipath

@@ -1,0 +1,4 @@
+unit_tests += {'name': 'link', 'sources': files(
+  'record_ring_test.cpp',
+  'shm_link_test.cpp',
+)}
