@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -34,6 +35,11 @@ struct PortAttributes {
     [[nodiscard]] Guid guid() const { return gids.front().guid(); }
     [[nodiscard]] bool owns(Lid other) const {
         return lid != Lid::none && raw(other) >> lmc == raw(lid) >> lmc;
+    }
+
+    [[nodiscard]] bool owns(const Gid& other) const {
+        const auto is_it = [&](const Gid& gid) { return gid == other || Gid::of(gid.guid()) == other; };
+        return other.guid() != Guid::none && std::any_of(gids.begin(), gids.end(), is_it);
     }
 
     // Where this partition is in the table, preferring full membership.

@@ -1,0 +1,78 @@
+#pragma once
+
+#include "ipath/ipath_pmd/link/boxes.hpp"
+#include "ipath/ipath_pmd/port/datagram_channel.hpp"
+#include "ipath/ipath_pmd/port/soft_port.hpp"
+#include "ipath/ipath_pmd/transport/packet_copy.hpp"
+
+namespace ipath {
+
+IPATH_COUNTER_NAMES(DatagramReceiveDrop, qp_not_ready, wrong_lid, wrong_gid, wrong_qp, bad_pkey, bad_qkey,
+                    bad_size)
+// These lose nothing that was meant for us.
+IPATH_COUNTER_NAMES(DatagramReceiveEvent, multicast_filtered, waited_for_mbufs)
+
+// What a UD QP accepts. Control publishes a new one for each change.
+struct DatagramFilter {
+    [[nodiscard]] bool is_attached(const Gid& mgid) const;
+    // Works out `usual`.
+    void finish();
+
+    // The first 24 bytes of the usual packet: unicast to our base LID from a full member, with no GRH.
+    struct {
+        std::array<uint64_t, 3> mask;
+        std::array<uint64_t, 3> value;
+    } usual{};
+    bool ready = false;
+    Qpn qpn{};
+    Pkey pkey{};
+    Qkey qkey{};
+    PortAttributes port;
+    std::vector<Gid> groups;  // Sorted.
+};
+
+// Decides on datagrams one at a time, and counts what it refuses. It has one user: a queue, or control.
+class DatagramChecker {
+public:
+    struct Accepted {
+        Arrival arrival;
+        Bytes body;
+    };
+
+    explicit DatagramChecker(KeyViolations& violations) : violations_{violations} {}
+
+    std::optional<Accepted> check(const DatagramFilter& filter, const PacketView& packet);
+    std::optional<Accepted> check(const DatagramFilter& filter, Bytes packet);
+    void count(DatagramReceiveEvent event) { events_.add(event); }
+    void report(Tally& tally) const;
+
+private:
+    KeyViolations& violations_;
+    Counters<WireFault> faults_;
+    Counters<DatagramReceiveDrop> drops_;
+    Counters<DatagramReceiveEvent> events_;
+};
+
+// One receive queue of the software HCA's datagram channel. With no mbuf, packets wait in the ring.
+class SoftDatagramReceiver final : public DatagramReceiver {
+public:
+    SoftDatagramReceiver(const DatagramOptions& options, size_t queue,
+                         const std::atomic<const DatagramFilter*>& filter, KeyViolations& violations);
+
+    size_t receive(Burst room, Arrival* arrivals) override;
+
+    Inbox& inbox() { return inbox_; }
+    [[nodiscard]] const DatagramChecker& checker() const { return checker_; }
+
+private:
+    enum class Outcome : uint8_t { delivered, dropped, no_mbuf };
+    Outcome receive_unusual(const DatagramFilter& filter, Bytes packet, rte_mbuf* mbuf, Arrival& arrival);
+
+    Inbox inbox_;
+    MbufSupply supply_;
+    uint16_t frame_header_;
+    const std::atomic<const DatagramFilter*>& filter_;
+    DatagramChecker checker_;
+};
+
+}  // namespace ipath

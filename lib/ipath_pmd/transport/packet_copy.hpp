@@ -1,0 +1,102 @@
+#pragma once
+
+#include "ipath/core/dpdk.hpp"
+
+// Between mbufs and ring records, at the pace of the fast path.
+namespace ipath {
+
+// memcpy, with no call for the sizes at which a call would dominate. It touches no byte outside either range,
+// so stale mbuf contents never reach a peer.
+[[gnu::always_inline]] inline void copy_payload(uint8_t* to, const uint8_t* from, size_t size) {
+    if (size - 32 <= 32) [[likely]] {
+        std::memcpy(to, from, 32);
+        std::memcpy(to + size - 32, from + size - 32, 32);
+    } else if (size - 64 <= 64) {
+        std::memcpy(to, from, 64);
+        std::memcpy(to + size - 64, from + size - 64, 64);
+    } else {
+        std::memcpy(to, from, size);
+    }
+}
+
+// Frees a burst with one mempool call if its mbufs turn out to be plain ones from one pool.
+class BulkFree {
+public:
+    explicit BulkFree(const rte_mbuf* first) : pool_{first->pool} {}
+
+    void note(const rte_mbuf* packet) {
+        static_assert(offsetof(rte_mbuf, nb_segs) == offsetof(rte_mbuf, refcnt) + 2);
+        constexpr uint32_t one_reference_one_segment = 0x0001'0001;
+        unusual_ |= (load<uint32_t>(&packet->refcnt) ^ one_reference_one_segment) |
+                    (packet->ol_flags & (RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL)) |
+                    (reinterpret_cast<uintptr_t>(packet->pool) ^ reinterpret_cast<uintptr_t>(pool_));
+    }
+
+    // Each of them has been noted.
+    void free(Burst packets) const {
+        if (unusual_ != 0) return rte_pktmbuf_free_bulk(packets.data(), packets.size());
+        rte_mempool_put_bulk(pool_, reinterpret_cast<void* const*>(packets.data()), packets.size());
+    }
+
+private:
+    rte_mempool* pool_;
+    uint64_t unusual_ = 0;
+};
+
+// Takes raw mbufs from a receive queue's pool, and makes packets of them in a few wide stores.
+class MbufSupply {
+public:
+    MbufSupply(rte_mempool* pool, uint16_t port) : pool_{pool} {
+        const uint16_t size = rte_pktmbuf_data_room_size(pool);
+        headroom_ = std::min<uint16_t>(RTE_PKTMBUF_HEADROOM, size);
+        room_ = size - headroom_;
+        const bool external = (rte_pktmbuf_priv_flags(pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) != 0;
+        rearm_ = {.data_off = headroom_, .port = port, .ol_flags = external ? RTE_MBUF_F_EXTERNAL : 0};
+    }
+
+    [[nodiscard]] rte_mempool* pool() const { return pool_; }
+    // The bytes that one mbuf holds.
+    [[nodiscard]] uint32_t room() const { return room_; }
+
+    // The front of `room`, filled: all of it, unless the pool is nearly empty.
+    [[nodiscard]] Burst take(Burst room) const {
+        while (!room.empty() &&
+               rte_mempool_get_bulk(pool_, reinterpret_cast<void**>(room.data()), room.size()) != 0)
+            room = room.first(room.size() / 2);
+        return room;
+    }
+    // For mbufs that were taken and have no chain.
+    void give_back(Burst unused) const {
+        if (!unused.empty())
+            rte_mempool_put_bulk(pool_, reinterpret_cast<void* const*>(unused.data()), unused.size());
+    }
+
+    // Makes it a packet of `size` unwritten bytes, and returns where they go.
+    uint8_t* arm(rte_mbuf* packet, uint32_t size) const {
+        auto* data = static_cast<uint8_t*>(packet->buf_addr) + headroom_;
+        auto* fields = reinterpret_cast<uint8_t*>(packet);
+        store(fields + offsetof(rte_mbuf, data_off), rearm_);
+        store(fields + offsetof(rte_mbuf, packet_type), uint64_t{size} << 32);  // And pkt_len.
+        store(fields + offsetof(rte_mbuf, data_len), uint64_t{size});           // And vlan_tci and hash.rss.
+        return data;
+    }
+
+private:
+    struct Rearm {
+        uint16_t data_off;
+        uint16_t refcnt = 1;
+        uint16_t nb_segs = 1;
+        uint16_t port;
+        uint64_t ol_flags;
+    };
+    static_assert(offsetof(rte_mbuf, ol_flags) - offsetof(rte_mbuf, data_off) == offsetof(Rearm, ol_flags));
+    static_assert(offsetof(rte_mbuf, pkt_len) == offsetof(rte_mbuf, packet_type) + 4);
+    static_assert(offsetof(rte_mbuf, hash) == offsetof(rte_mbuf, data_len) + 4);
+
+    Rearm rearm_;
+    rte_mempool* pool_;
+    uint16_t headroom_;
+    uint32_t room_;
+};
+
+}  // namespace ipath
