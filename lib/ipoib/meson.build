@@ -1,2 +1,4 @@
 sources += files(
+  'address.cpp',
+  'options.cpp',
 )

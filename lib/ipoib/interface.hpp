@@ -1,0 +1,29 @@
+#pragma once
+
+#include "ipath/inet/interface.hpp"
+#include "ipath/ipath_pmd/port/port.hpp"
+#include "ipath/ipoib/options.hpp"
+
+namespace ipoib {
+
+struct Queues {
+    std::vector<rte_mempool*> receive_pools;  // A receive queue for each. They outlive the interface.
+    std::vector<int> send_sockets;            // A transmit queue for each, with its memory on that NUMA node.
+};
+
+// IP over one partition of an InfiniBand port (RFC 4391). It belongs to the port's control loop: hold the
+// loop's lock to open it, end it, or call anything but its queues' bursts.
+class Interface : public ipath::inet::Interface {
+public:
+    // It starts down, and comes up by itself. `name` is for the log. Throws a SetupError.
+    static std::unique_ptr<Interface> open(std::string name, std::shared_ptr<ipath::Port> port,
+                                           const Options& options, const Queues& queues);
+
+    [[nodiscard]] virtual ipath::Port& port() const = 0;
+    // The table entry in use, with its membership bit, or Pkey::none.
+    [[nodiscard]] virtual ipath::Pkey pkey() const = 0;
+    // The cause and the remedy, in one line. Empty while it is up.
+    [[nodiscard]] virtual std::string why_down() const = 0;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,78 @@
+#include "ipath/ipoib/options.hpp"
+
+#include <charconv>
+
+#include <fmt/core.h>
+
+#include "ipath/core/error.hpp"
+#include "ipath/inet/address.hpp"
+
+namespace ipoib {
+namespace {
+
+using ipath::SetupError;
+
+// Decimal, or hex after 0x.
+std::optional<uint32_t> number(std::string_view text) {
+    const bool hex = text.starts_with("0x") || text.starts_with("0X");
+    if (hex) text.remove_prefix(2);
+    uint32_t value = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value, hex ? 16 : 10);
+    return error == std::errc{} && end == text.end() ? std::optional{value} : std::nullopt;
+}
+
+ipath::Pkey parse_pkey(std::string_view text) {
+    const auto value = number(text);
+    if (!value || *value > UINT16_MAX || !is_valid(ipath::Pkey(*value)))
+        throw SetupError{fmt::format("\"{}\" is not a P_Key", text),
+                         "use 0x0001 to 0x7fff or 0x8001 to 0xffff"};
+    return ipath::Pkey(*value);
+}
+
+Mode parse_mode(std::string_view text) {
+    for (const Mode mode : {Mode::datagram, Mode::connected})
+        if (text == to_string(mode)) return mode;
+    throw SetupError{fmt::format("\"{}\" is not a mode", text), "use datagram or connected"};
+}
+
+uint32_t parse_mtu(std::string_view text) {
+    const auto value = number(text);
+    if (!value || *value < Options::min_mtu || *value > Options::max_datagram_mtu)
+        throw SetupError{fmt::format("\"{}\" is not an MTU that IPoIB can have", text),
+                         fmt::format("use {} to {}", Options::min_mtu, Options::max_datagram_mtu)};
+    return *value;
+}
+
+ipath::Gid parse_gid(std::string_view text) {
+    try {
+        const auto address = ipath::inet::IpAddress::parse(text);
+        const ipath::Gid gid{address.bytes};
+        if (!address.is_v4() && !gid.is_multicast() && gid.guid() != ipath::Guid::none) return gid;
+    } catch (const SetupError&) {  // NOLINT(bugprone-empty-catch): its advice is about IP addresses.
+    }
+    throw SetupError{fmt::format("\"{}\" is not a unicast GID", text), "write it as fe80::2:c903:0:1"};
+}
+
+}  // namespace
+
+void Options::set(std::string_view key, std::string_view value) {
+    if (key == "pkey")
+        pkey = parse_pkey(value);
+    else if (key == "mode")
+        mode = parse_mode(value);
+    else if (key == "mtu")
+        mtu = parse_mtu(value);
+    else if (key == "gid")
+        gid = parse_gid(value);
+    else
+        throw SetupError{fmt::format("\"{}\" is not an IPoIB option", key), "use pkey, mode, mtu or gid"};
+}
+
+void Options::validate() const {
+    if (mode == Mode::connected)
+        throw SetupError{"connected mode is not supported", "use mode=datagram", ENOTSUP};
+}
+
+std::string_view to_string(Mode mode) { return mode == Mode::connected ? "connected" : "datagram"; }
+
+}  // namespace ipoib
