@@ -3,10 +3,13 @@ gtest = [dependency('gtest'), dependency('gmock')]
 test_support = declare_dependency(
   link_whole: static_library('test_support',
     files(
+      'support/captures.cpp',
       'support/main.cpp',
     ),
+    cpp_args: '-DDEFAULT_SHARED="@0@/../shared"'.format(meson.project_source_root()),
     include_directories: include_directories('.'),
-    dependencies: [ipath, gtest],
+    dependencies: [ipath, gtest, dependency('libpcap')],
+    override_options: ['optimization=0'],
   ),
   include_directories: include_directories('.'),
   dependencies: [ipath, gtest],
@@ -16,6 +19,7 @@ test_support = declare_dependency(
 unit_tests = []
 subdir('unit/core')
 subdir('unit/link')
+subdir('unit/wire')
 
 foreach unit : unit_tests
   test(unit['name'],
@@ -23,7 +27,6 @@ foreach unit : unit_tests
       dependencies: [test_support, unit.get('dependencies', [])],
       override_options: ['optimization=0'],
     ),
-    env: {'IPATH_SHARED': meson.project_source_root() / '..' / 'shared'},
     protocol: 'gtest',
     timeout: 300,
   )

@@ -1,0 +1,50 @@
+"""Fixtures for the system tests. A test that makes namespaces or taps has @pytest.mark.root."""
+
+import os
+
+import pytest
+
+from harness import Lab, run
+from harness.guest import LINUX_PEER
+
+
+@pytest.fixture
+def lab():
+    with Lab() as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def module_lab():
+    """For the guests and daemons that a file's tests share. Busy programs must not outlive their file."""
+    with Lab() as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def linux_peer():
+    """Whatever makes a Guest asks for this first."""
+    if not LINUX_PEER.is_dir():
+        pytest.skip(f"no {LINUX_PEER}")
+    skip_unless_root()
+    run([LINUX_PEER / "build"], timeout=900).check()
+
+
+def skip_unless_root():
+    if os.geteuid() != 0:
+        pytest.skip("needs root, for network namespaces and taps")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("root"):
+        skip_unless_root()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure in CI: {report.longrepr}"
+    if report.failed:
+        report.sections += [(f"processes in {lab.folder}", lab.logs()) for lab in Lab.open_labs]

@@ -1,0 +1,3 @@
+unit_tests += {'name': 'wire', 'sources': files(
+  'packet_test.cpp',
+)}
