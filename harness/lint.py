@@ -1,0 +1,58 @@
+"""lint.py [FILE...]: runs each linter on the files that are its business."""
+
+import json
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness.paths import BUILD, ROOT
+from harness.process import Command, run
+
+
+def project_files(paths: list[str]) -> list[Path]:
+    listing = run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *paths]).check()
+    return [path for path in map(Path, listing.split("\0")) if path.is_file()]
+
+
+def is_shell_script(path: Path) -> bool:
+    return path.read_bytes().startswith((b"#!/bin/bash", b"#!/bin/sh", b"#!/usr/bin/env bash"))
+
+
+def tidy_commands(files: list[Path]) -> list[Command]:
+    """Headers are checked through the sources that include them."""
+    database = json.loads((BUILD / "compile_commands.json").read_text())
+    compiled = {(BUILD / entry["file"]).resolve() for entry in database}
+    return [["clang-tidy-19", "--quiet", "-p", BUILD, path] for path in files if ROOT / path in compiled]
+
+
+def commands(files: list[Path]) -> list[Command]:
+    cpp = [path for path in files if path.suffix in (".cpp", ".hpp", ".c", ".h")]
+    python = [path for path in files if path.suffix == ".py"]
+    linters = [
+        ("clang-format-19 --dry-run --Werror", cpp),
+        ("shellcheck", list(filter(is_shell_script, files))),
+        (f"{sys.executable} -m black --quiet --check --diff", python),
+        (f"{sys.executable} -m flake8", python),
+        (f"{sys.executable} -m mypy", [path for path in python if path.parts[0] != "test"]),
+    ]
+    quick: list[Command] = [[*linter.split(), *paths] for linter, paths in linters if paths]
+    return quick + tidy_commands(cpp)
+
+
+def main() -> None:
+    files = project_files(sys.argv[1:])
+    if not files:
+        sys.exit(f"lint: no such files in the project: {' '.join(sys.argv[1:])}")
+    failures = 0
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for outcome in pool.map(lambda command: run(command, timeout=1800), commands(files)):
+            if outcome.status != 0:
+                failures += 1
+                print(outcome.output, flush=True)
+    print(f"lint: {len(files)} files, {failures} checks failed")
+    sys.exit(1 if failures else 0)
+
+
+if __name__ == "__main__":
+    main()
