@@ -94,6 +94,8 @@ public:
         std::vector<uint8_t> served_methods;
         // Never called from inside send(). It may destroy the agent.
         std::function<void(const Mad&, const MadAddress& from)> received;
+        // The port shows IsSM while the agent lives, and tells the master SM of the change with trap 144.
+        bool is_subnet_manager = false;
     };
 
     virtual ~MadAgent() = default;

@@ -1,15 +1,9 @@
 #pragma once
 
 #include "ipath/ipath_pmd/link/link.hpp"
-#include "ipath/ipath_pmd/port/port.hpp"
+#include "ipath/ipath_pmd/port/node_hardware.hpp"
 
 namespace ipath {
-
-// What QPs on any lcore have refused, for the SMA's PortInfo.
-struct KeyViolations {
-    std::atomic<uint32_t> pkey{0};
-    std::atomic<uint32_t> qkey{0};
-};
 
 // A port of the software HCA: its state, its SMA, QP0 and QP1, on any link.
 class SoftPort final : public Port {
