@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <compare>
 #include <string>
 #include <string_view>
@@ -15,8 +16,12 @@ enum class EtherType : uint16_t { ipv4 = 0x0800, arp = 0x0806, vlan = 0x8100, ip
 // An IPv6 address, or an IPv4 address in its mapped form, ::ffff:a.b.c.d.
 struct IpAddress {
     static IpAddress from_v4(const void* network_order) {
-        IpAddress address{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
-        std::memcpy(&address.bytes[12], network_order, 4);
+        // Built from whole words, so that a look-up keeps it in two registers.
+        const uint64_t word = load<uint32_t>(network_order);
+        constexpr bool little = std::endian::native == std::endian::little;
+        IpAddress address;
+        store(address.bytes.data(), uint64_t{0});
+        store(&address.bytes[8], little ? word << 32 | 0xffff'0000 : word | 0xffff'0000'0000);
         return address;
     }
     static IpAddress from_v6(const void* network_order) { return load<IpAddress>(network_order); }
@@ -30,6 +35,11 @@ struct IpAddress {
     // Four bytes or sixteen, as on the wire.
     [[nodiscard]] Bytes wire() const { return Bytes{bytes}.subspan(is_v4() ? 12 : 0); }
     [[nodiscard]] bool is_multicast() const { return is_v4() ? bytes[12] >> 4 == 0xe : bytes[0] == 0xff; }
+    [[nodiscard]] bool is_unspecified() const {
+        return half(0) == 0 && (is_v4() ? load<uint32_t>(&bytes[12]) : half(1)) == 0;
+    }
+    // IPv6's fe80::/10.
+    [[nodiscard]] bool is_link_local() const { return bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80; }
     [[nodiscard]] uint64_t half(size_t which) const { return load<uint64_t>(&bytes[8 * which]); }
 
     bool operator==(const IpAddress& other) const {
