@@ -16,6 +16,10 @@ namespace ipath {
 
 class DatagramChannel;
 struct DatagramOptions;
+class ConnectedChannel;
+struct ConnectedOptions;
+class ProtectionDomain;
+class VerbsQueue;
 
 // What the subnet manager has made of a port.
 struct PortAttributes {
@@ -129,6 +133,11 @@ public:
 
     virtual std::unique_ptr<MadAgent> open_agent(MadAgent::Options options) = 0;
     virtual std::unique_ptr<DatagramChannel> open_datagram(const DatagramOptions& options) = 0;
+
+    // A port with no connected transport refuses these.
+    virtual std::unique_ptr<ConnectedChannel> open_connected(const ConnectedOptions& options);
+    virtual std::unique_ptr<ProtectionDomain> open_domain();
+    virtual std::unique_ptr<VerbsQueue> open_queue();
 
 protected:
     Port(ControlLoop& loop, std::string name) : loop_{loop}, name_{std::move(name)} {}
