@@ -1,0 +1,1 @@
+executable('bench_crc', 'crc.cpp', dependencies: [ipath, dependency('benchmark')])

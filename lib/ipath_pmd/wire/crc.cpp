@@ -3,55 +3,83 @@
 #include <algorithm>
 
 #include <isa-l/crc.h>
+extern "C" {  // DPDK 22.11 leaves this out of the header.
+#include <generic/rte_vect.h>
+}
+
+#include "ipath/ipath_pmd/wire/crc_paths.hpp"
 
 namespace ipath {
 namespace {
 
-uint32_t icrc(Bytes packet) {
-    // Fields that may change on the way count as ones: without a GRH only the VL, with one the whole LRH too.
-    std::array<uint8_t, sizeof(Lrh) + sizeof(Grh) + sizeof(Bth)> masked{};
-    const size_t size = std::min(packet.size(), masked.size());
-    std::copy_n(packet.begin(), size, masked.begin());
-    size_t bth = sizeof(Lrh);
-    masked[0] |= 0xf0;
-    if (load<Lrh>(masked.data()).next() == NextHeader::grh) {
-        std::fill_n(masked.begin(), sizeof(Lrh), 0xff);
-        store(&masked[sizeof(Lrh)], load<uint64_t>(&masked[sizeof(Lrh)]) | 0xff00'0000'ffff'ff0f);
-        bth += sizeof(Grh);
+uint32_t portable_icrc(Bytes packet) {
+    std::array<uint64_t, 7> head{};  // Reaches the BTH's variant byte, even behind a GRH.
+    const size_t size = std::min(packet.size(), sizeof head);
+    std::memcpy(head.data(), packet.data(), size);
+    if (load<Lrh>(head.data()).next() == NextHeader::grh) {
+        head[0] = ~uint64_t{0};
+        head[1] |= grh_variant_bits;
+        head[6] |= bth_variant_bits;
+    } else {
+        head[0] |= lrh_variant_bits;
+        head[1] |= bth_variant_bits;
     }
-    masked[bth + offsetof(Bth, congestion)] = 0xff;
-    return crc32_gzip_refl(crc32_gzip_refl(0, masked.data(), size), packet.data() + size,
-                           packet.size() - size);
+    const uint32_t crc = crc32_gzip_refl(0, bytes_of(head).data(), size);
+    return crc32_gzip_refl(crc, packet.data() + size, packet.size() - size);
 }
 
-uint16_t vcrc(Bytes covered) {
+uint16_t continue_vcrc(uint16_t crc, Bytes bytes) {
     static constexpr auto table = [] {
         std::array<uint16_t, 256> entries{};
         for (unsigned byte = 0; byte < entries.size(); ++byte) {
-            unsigned crc = byte;
-            for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ ((crc & 1) != 0 ? 0xd008 : 0);
-            entries[byte] = uint16_t(crc);
+            uint64_t entry = byte;
+            for (int bit = 0; bit < 8; ++bit) entry = (entry ^ (entry & 1) * vcrc_polynomial) >> 1;
+            entries[byte] = uint16_t(entry);
         }
         return entries;
     }();
-    uint16_t crc = 0xffff;
-    for (const uint8_t byte : covered) crc = crc >> 8 ^ table[uint8_t(crc ^ byte)];
-    return ~crc;
+    for (const uint8_t byte : bytes) crc = crc >> 8 ^ table[uint8_t(crc ^ byte)];
+    return crc;
+}
+
+[[gnu::cold, gnu::noinline]] CrcPath widest_allowed() {
+    CrcPath widest{};
+    for (const CrcPath& path : crc_paths())
+        if (path.vector_bits <= rte_vect_get_max_simd_bitwidth()) widest = path;
+    return widest;
+}
+
+Crcs crcs_for(Bytes frame) {
+    // Chosen on first use, when EAL has read --force-max-simd-bitwidth.
+    static const auto compute = widest_allowed().compute;
+    return compute(frame.first(frame.size() - crcs_size));
+}
+
+// CRCs are linear, so a wrong ICRC under a right VCRC shows as a VCRC that is off by the CRC of the error.
+[[gnu::cold]] CrcCheck blame(Crcs found, Crcs due) {
+    const uint32_t error = found.icrc ^ due.icrc;
+    return (found.vcrc ^ due.vcrc) == continue_vcrc(0, bytes_of(error)) ? CrcCheck::bad_icrc
+                                                                        : CrcCheck::bad_vcrc;
 }
 
 }  // namespace
 
+Crcs portable_crcs(Bytes packet) {
+    const uint32_t icrc = portable_icrc(packet);
+    return {icrc, uint16_t(~continue_vcrc(continue_vcrc(0xffff, packet), bytes_of(icrc)))};
+}
+
 void add_crcs(MutableBytes frame) {
-    store(frame.last(crcs_size).data(), icrc(frame.first(frame.size() - crcs_size)));
-    store(frame.last(vcrc_size).data(), vcrc(frame.first(frame.size() - vcrc_size)));
+    const Crcs crcs = crcs_for(frame);
+    store(frame.last(crcs_size).data(), crcs.icrc);
+    store(frame.last(vcrc_size).data(), crcs.vcrc);
 }
 
 CrcCheck check_crcs(Bytes frame) {
-    if (load<uint16_t>(frame.last(vcrc_size).data()) != vcrc(frame.first(frame.size() - vcrc_size)))
-        return CrcCheck::bad_vcrc;
-    return load<uint32_t>(frame.last(crcs_size).data()) == icrc(frame.first(frame.size() - crcs_size))
-               ? CrcCheck::good
-               : CrcCheck::bad_icrc;
+    const Crcs due = crcs_for(frame);
+    const Crcs found{load<uint32_t>(frame.last(crcs_size).data()),
+                     load<uint16_t>(frame.last(vcrc_size).data())};
+    return found == due ? CrcCheck::good : blame(found, due);
 }
 
 }  // namespace ipath

@@ -1,5 +1,6 @@
 sources += files(
   'crc.cpp',
+  'crc_paths.cpp',
   'mad.cpp',
   'packet.cpp',
   'types.cpp',
