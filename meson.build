@@ -21,6 +21,19 @@ add_project_arguments(
 
 dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
 fmt = dependency('fmt')
+
+# DPDK's driver headers: the installed ones if there are any, and otherwise the source tree's.
+driver_arguments = ['-DALLOW_INTERNAL_API']
+if not cpp.has_header('ethdev_driver.h', dependencies: dpdk)
+  if get_option('dpdk_source') == ''
+    error('DPDK is installed without its driver headers; run ./dev build, or pass -Ddpdk_source=FOLDER')
+  endif
+  foreach folder : ['lib/ethdev', 'lib/eal/include', 'drivers/bus/vdev']
+    driver_arguments += '-idirafter' + get_option('dpdk_source') / folder
+  endforeach
+endif
+dpdk_driver = declare_dependency(compile_args: driver_arguments, dependencies: dpdk)
+
 includes = include_directories('include')
 
 subdir('lib')

@@ -47,13 +47,15 @@ public:
     // The most segments that a frame to send may have: 1 if it takes no chains.
     [[nodiscard]] uint16_t max_segments() const { return max_segments_; }
     [[nodiscard]] Mac mac() const;
+    // Whether a kernel interface has that MAC too, and so the link-local address that comes from it.
+    [[nodiscard]] bool shares_mac_with_kernel() const { return shares_mac_with_kernel_; }
     // Asks the driver, without waiting.
     [[nodiscard]] bool link_up() const;
 
     // Has it receive at least these groups: by its filters, or failing that by letting more in.
     void set_multicast(const std::vector<Mac>& groups);
 
-    // Adds what the device itself dropped, as rx_drop_device_NAME and tx_drop_device_NAME.
+    // Adds what the device itself dropped, as rx_drop_device_NAME, with rx_no_mbuf and tx_device_errors.
     void report(Tally& tally) const;
 
 private:
@@ -61,15 +63,15 @@ private:
     struct Port : Pinned {
         explicit Port(const EthernetDeviceOptions& options);
         ~Port();
-        void release() const;
 
         std::string name;
         uint16_t id = 0;
         uint64_t owner = 0;
         bool probed = false;
+        bool must_close = false;
     };
 
-    void configure(const EthernetDeviceOptions& options);
+    void set_up_queues(rte_mempool* pool, uint16_t descriptors, const std::string& remedy);
 
     Port port_;
     uint16_t rx_queues_ = 0;
@@ -78,6 +80,8 @@ private:
     uint16_t mtu_ = 0;
     uint16_t max_segments_ = 1;
     bool link_always_up_ = false;
+    bool shares_mac_with_kernel_ = false;
+    bool made_promiscuous_ = false;
 };
 
 }  // namespace ipath

@@ -2,6 +2,8 @@ sources += files(
   'address.cpp',
   'adjacency.cpp',
   'arp.cpp',
+  'ethernet_interface.cpp',
+  'ethernet_queues.cpp',
   'hold_queue.cpp',
   'icmp.cpp',
   'ip.cpp',

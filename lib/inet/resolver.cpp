@@ -134,7 +134,6 @@ void Resolver::receive(EtherType type, Bytes packet) {
 }
 
 void Resolver::receive(const ArpMessage& message) {
-    if (message.sender_link == link_address_) return;
     if (is_ours(message.sender)) return note_conflict(message.sender, message.sender_link);
     const bool request = message.operation == ArpMessage::Operation::request;
     const bool for_us = is_ours(message.target);
@@ -153,7 +152,6 @@ void Resolver::receive(const ArpMessage& message) {
 }
 
 void Resolver::receive_solicitation(const NdMessage& message) {
-    if (message.link_address == link_address_) return;
     if (message.source.is_unspecified()) {  // Duplicate address detection.
         if (is_ours(message.target) && may_answer())
             link_.send_multicast(all_nodes, EtherType::ipv6, advertisement(message.target, all_nodes));
@@ -170,7 +168,6 @@ void Resolver::receive_solicitation(const NdMessage& message) {
 }
 
 void Resolver::receive_advertisement(const NdMessage& message) {
-    if (message.link_address == link_address_) return;
     if (is_ours(message.target))
         return note_conflict(message.target, message.link_address.value_or(LinkAddress{}));
     cache_.learn(message.target, {.link_address = message.link_address,
@@ -185,6 +182,7 @@ bool Resolver::may_answer() {
 }
 
 void Resolver::note_conflict(const IpAddress& address, const LinkAddress& claimant) {
+    if (claimant == link_address_) return;  // Our own message, reflected.
     events_.add(ResolverEvent::address_conflicts);
     if (conflict_warnings_.take(loop_.now()))
         log::warning("our address {} is also claimed by [{}]", to_string(address), to_string(claimant));

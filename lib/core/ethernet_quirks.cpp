@@ -1,0 +1,95 @@
+#include "ipath/core/ethernet_quirks.hpp"
+
+#include <algorithm>
+#include <memory>
+
+#include <ethdev_driver.h>
+#include <fmt/core.h>
+#include <net/if.h>
+#include <rte_devargs.h>
+#include <rte_kvargs.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "ipath/core/error.hpp"
+#include "ipath/core/file_descriptor.hpp"
+
+namespace ipath {
+namespace {
+
+constexpr uint16_t largest_virtual_mtu = 16'000;
+
+// An ioctl on the kernel's side of a port.
+bool ask_kernel(unsigned interface, unsigned long request, ifreq& arguments) {
+    const FileDescriptor socket{::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+    return if_indextoname(interface, arguments.ifr_name) != nullptr &&
+           ioctl(socket.get(), request, &arguments) == 0;
+}
+
+// It truncates what does not fit its ring's frames, and the kernel refuses what exceeds the interface's MTU.
+EthernetQuirks::MtuLimit af_packet_limit(const rte_eth_dev_info& info) {
+    constexpr long default_frame = 2048;
+    constexpr long in_front_of_payload = 80;
+    const std::unique_ptr<rte_kvargs, decltype(&rte_kvargs_free)> arguments{
+        rte_kvargs_parse(rte_dev_devargs(info.device)->args, nullptr), rte_kvargs_free};
+    const char* given = rte_kvargs_get(arguments.get(), "framesz");
+    const long frame = given == nullptr ? default_frame : std::strtol(given, nullptr, 10);
+    const auto fits = uint16_t(std::clamp<long>(frame - in_front_of_payload, 0, largest_virtual_mtu));
+    if (ifreq kernel{}; ask_kernel(info.if_index, SIOCGIFMTU, kernel) && kernel.ifr_mtu < fits)
+        return {uint16_t(kernel.ifr_mtu),
+                fmt::format(", or raise the MTU of {} with ip link", kernel.ifr_name)};
+    return {fits, ", or raise the device's blocksz= and framesz="};
+}
+
+}  // namespace
+
+EthernetQuirks EthernetQuirks::of(const rte_eth_dev_info& info) {
+    const bool states_mtu = info.max_mtu != UINT16_MAX && info.max_rx_pktlen > info.max_mtu;
+    const auto admitted = uint16_t(std::min<uint32_t>(
+        info.max_mtu,
+        states_mtu ? info.max_mtu : info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN));
+    EthernetQuirks quirks{.admitted_mtu = admitted,
+                          .carried = {admitted},
+                          .receives_chains = (info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER) != 0};
+
+    const std::string_view driver = info.driver_name;
+    if (driver == "net_null" || driver == "net_pcap") {
+        quirks.receives_chains = quirks.sends_chains = true;
+    } else if (driver == "net_memif") {
+        quirks.carried = {largest_virtual_mtu};
+        quirks.receives_chains = true;
+        quirks.start_remedy = "start the memif server first, or give this end role=server";
+    } else if (driver == "net_af_packet") {
+        quirks.carried = af_packet_limit(info);
+        quirks.shares_mac_with_kernel = true;
+        quirks.queue_remedy = "use mbufs as large as the device's framesz=";
+    } else if (driver == "net_tap") {
+        quirks.carried = {largest_virtual_mtu};
+        quirks.is_tap = quirks.paired_queues = quirks.shares_mac_with_kernel = true;
+        // Moved to another namespace, it reports its link down and works all the same.
+        quirks.link_always_up = true;
+        // Its descriptors are the mbufs that one frame may be scattered over.
+        quirks.keeps_mbufs_when_stopped = true;
+        quirks.most_descriptors = 64;
+    }
+    return quirks;
+}
+
+EthernetQuirks::MtuLimit EthernetQuirks::mtu_limit(uint16_t room) const {
+    if (receives_chains || carried.mtu + frame_overhead <= room) return carried;
+    return {uint16_t(std::max(room - frame_overhead, 0)),
+            ", or larger mbufs: it cannot receive into a chain"};
+}
+
+void EthernetQuirks::force_mtu(uint16_t port, uint16_t mtu) const {
+    if (!is_tap) return;
+    // Its transmit function refuses for ever a frame that exceeds this field, which ethdev will not raise.
+    rte_eth_dev& device = rte_eth_devices[port];
+    const int result = device.dev_ops->mtu_set(&device, mtu);
+    if (result < 0)
+        throw SetupError::from_errno(-result, fmt::format("set the MTU of {} to {}", device.data->name, mtu),
+                                     "leave the tap in this namespace until it has started");
+    device.data->mtu = mtu;
+}
+
+}  // namespace ipath

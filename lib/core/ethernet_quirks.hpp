@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+struct rte_eth_dev_info;
+
+namespace ipath {
+
+// What a port can do, where DPDK's virtual ports say one thing and do another.
+struct EthernetQuirks {
+    // A header, a VLAN tag and the FCS.
+    static constexpr uint16_t frame_overhead = 22;
+
+    struct MtuLimit {
+        uint16_t mtu;
+        std::string remedy;  // Follows "use N or less".
+    };
+
+    static EthernetQuirks of(const rte_eth_dev_info& info);
+
+    // With mbufs that have `room` bytes for a frame.
+    [[nodiscard]] MtuLimit mtu_limit(uint16_t room) const;
+    // Has a configured port carry more than ethdev would allow it. Throws a SetupError.
+    void force_mtu(uint16_t port, uint16_t mtu) const;
+
+    uint16_t admitted_mtu;  // The most that rte_eth_dev_configure() accepts.
+    MtuLimit carried;
+    bool receives_chains;
+    bool sends_chains = false;
+    bool is_tap = false;
+    bool paired_queues = false;
+    bool link_always_up = false;
+    bool shares_mac_with_kernel = false;
+    bool keeps_mbufs_when_stopped = false;
+    uint16_t most_descriptors = UINT16_MAX;
+    std::string queue_remedy = "reserve more hugepages, or ask for fewer queues";
+    std::string start_remedy = "see the driver's lines above";
+};
+
+}  // namespace ipath
