@@ -18,6 +18,7 @@ test_support = declare_dependency(
 # Each folder adds {'name': ..., 'sources': ..., and optionally 'dependencies': ...}.
 unit_tests = []
 subdir('unit/core')
+subdir('unit/fabric')
 subdir('unit/link')
 subdir('unit/wire')
 

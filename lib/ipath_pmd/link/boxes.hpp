@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "ipath/core/gate.hpp"
@@ -59,6 +60,12 @@ public:
         }
     }
 
+    // Whether nothing is left. poll() can say no a moment sooner, while it rests.
+    [[nodiscard]] bool is_drained() const {
+        return std::all_of(sources_.begin(), sources_.end(),
+                           [](const Source& source) { return source.ring.is_drained(); });
+    }
+
 private:
     friend class Mesh;
     struct alignas(cache_line) Source {
@@ -79,6 +86,7 @@ class alignas(cache_line) Outbox : Pinned {
 public:
     struct alignas(cache_line) Ring : RingWriter {
         using RingWriter::RingWriter;
+        bool stalled = false;  // A Distributor has stopped waiting for its reader.
     };
 
     // The rings to one lane: one for each of its queues.
@@ -88,6 +96,9 @@ public:
         bool carries_ip;
         std::vector<Ring> rings;
         uint64_t bundle;
+
+        // For a lane that does not carry IP.
+        Ring& ring_of(Qpn qpn) { return rings[rings.size() == 1 ? 0 : index_in_lane(qpn) % rings.size()]; }
     };
 
     explicit Outbox(Gate& gate) : gate_{gate} {}

@@ -1,5 +1,9 @@
 sources += files(
+  'cable.cpp',
   'capture.cpp',
+  'device_link.cpp',
+  'device_pump.cpp',
+  'distributor.cpp',
   'link.cpp',
   'mesh.cpp',
   'message_socket.cpp',

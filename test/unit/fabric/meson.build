@@ -1,0 +1,6 @@
+unit_tests += {'name': 'fabric', 'sources': files(
+  'cable_test.cpp',
+), 'dependencies': [
+  cpp.find_library('rte_bus_vdev'),
+  cpp.find_library('rte_net_ring'),
+]}
