@@ -7,15 +7,17 @@ import socket
 import stat
 import tempfile
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from harness.host import Namespace
 from harness.lab import Lab
 from harness.paths import built
-from harness.process import TIMEOUT, Command, Outcome, Process
+from harness.process import TIMEOUT, Command, Failure, Outcome, Process
 
 CORES = sorted(os.sched_getaffinity(0))
+LONGEST_REPLY = 65536
 
 
 def cpu(core: int) -> int:
@@ -66,6 +68,7 @@ class DpdkProcess(Process):
         eal: Command = (),
         namespace: Namespace | None = None,
     ) -> None:
+        self._lab = lab
         self._runtime = lab.path("run")
         self._runtime.mkdir()
         command: list[str | Path] = ["env", f"RUNTIME_DIRECTORY={self._runtime}"]
@@ -80,19 +83,31 @@ class DpdkProcess(Process):
         super().__init__(name, namespace.wrap(command) if namespace else command, lab.path(f"{name}.log"))
         lab.adopt(self)
 
+    @cached_property
+    def _telemetry(self) -> socket.socket:
+        path = self.until(lambda: next(self._runtime.rglob("dpdk_telemetry.v2"), None), "telemetry")
+        connection = self._lab.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        connection.settimeout(TIMEOUT)
+        self.until(lambda: connection.connect_ex(str(path)) == 0, "telemetry")
+        connection.recv(LONGEST_REPLY)  # A greeting.
+        return connection
+
     def telemetry(self, request: str) -> Any:
         """The answer to a request such as "/ethdev/stats,0"."""
-        path = self.until(lambda: next(self._runtime.rglob("dpdk_telemetry.v2"), None), "telemetry")
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-            connection.settimeout(TIMEOUT)
-            self.until(lambda: connection.connect_ex(str(path)) == 0, "telemetry")
-            limit = json.loads(connection.recv(1024))["max_output_len"]
-            connection.send(request.encode())
-            return json.loads(connection.recv(limit))[request.partition(",")[0]]
+        try:
+            self._telemetry.send(request.encode())
+            return json.loads(self._telemetry.recv(LONGEST_REPLY))[request.partition(",")[0]]
+        except (OSError, json.JSONDecodeError) as error:
+            raise Failure(f"{self.name} did not answer {request}: {error}") from None
 
     def ports(self) -> list[int]:
         """The ids of the ports that the application sees, which a cable's is not."""
         return list(self.telemetry("/ethdev/list"))
+
+    def port_id(self, device: str) -> int:
+        """The id of the port with a device name such as net_null0."""
+        ports = self.ports()
+        return next(port for port in ports if self._ask_port("info", port)["name"] == device)
 
     def _ask_port(self, what: str, port: int | None) -> dict[str, Any]:
         return dict(self.telemetry(f"/ethdev/{what},{self.ports()[0] if port is None else port}"))
