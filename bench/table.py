@@ -1,0 +1,110 @@
+"""The rows of the benchmark. To add one, append a Row whose sides start traffic in a lab and meter it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from bench.peers import MEMIF_SETTINGS, Memif, l3fwd_to_ethernet, l3fwd_to_memif
+from bench.trials import Row, Side
+from harness import Lab, ipoib
+from harness.flows import (
+    ETHERNET_HOST,
+    LINK_HOST,
+    LINK_ROUTER,
+    End,
+    Flow,
+    receive,
+    route_to_ethernet,
+    route_to_infiniband,
+    send,
+)
+from harness.traffic import IMIX, Traffic
+
+# Memory grows on demand from here.
+SETTINGS: dict[str, Any] = {"hugepages": True, "memory": 32}
+
+
+def packet_rate(name: str, flow: Callable[..., Flow], **arguments: Any) -> Side:
+    return Side(name, lambda lab: flow(lab, **arguments, **SETTINGS).mpps)
+
+
+def pair(
+    lab: Lab,
+    ends: Callable[[Lab], tuple[End, End]],
+    sizes: Sequence[int],
+    first_sends: bool = False,
+    **settings: Any,
+) -> Flow:
+    """testpmd -> link -> testpmd, with the ends started in order."""
+    first, second = ends(lab)
+    traffic = Traffic(LINK_HOST[4], [LINK_ROUTER[4]], sizes)
+    options = ["--mbuf-size=4352"] * (max(sizes) > 2048)
+    if first_sends:
+        send(lab, first, traffic, options, **settings)
+        return receive(lab, second, options, **settings).established()
+    flow = receive(lab, first, options, **settings)
+    send(lab, second, traffic, options, **settings)
+    return flow.established()
+
+
+def shm(sizes: Sequence[int], **arguments: str) -> Side:
+    def ends(lab: Lab) -> tuple[End, End]:
+        link = lab.shm_link()
+        sink, source = (
+            End([ipoib(link, 0, ip=f"{host[4]}/24", **arguments)]) for host in (LINK_ROUTER, LINK_HOST)
+        )
+        return sink, source
+
+    name = " ".join(["net_ipoib", *(f"{key}={value}" for key, value in arguments.items())])
+    return packet_rate(name, pair, ends=ends, sizes=sizes)
+
+
+def cable(memif: Memif) -> Side:
+    def ends(lab: Lab) -> tuple[End, End]:
+        server, client = memif.ends(lab)
+        port = partial(ipoib, "cable:net_memif0")
+        return (
+            End([*server.vdevs, port(ip=f"{LINK_ROUTER[4]}/24", guid="0x11", sm="on")]),
+            End([*client.vdevs, port(ip=f"{LINK_HOST[4]}/24", guid="0x12")], client.eal),
+        )
+
+    return packet_rate("net_ipoib on cable:", pair, ends=ends, sizes=[64])
+
+
+def memif_pairs(sizes: Sequence[int]) -> list[Side]:
+    sides = [
+        packet_rate(f"net_memif {memif}", pair, ends=memif.ends, sizes=sizes) for memif in MEMIF_SETTINGS
+    ]
+    # There the source is the client, which alone can do without copying. Let the sink try that too.
+    memif = Memif(zero_copy=True)
+    return [
+        *sides,
+        packet_rate(f"net_memif {memif} sink", pair, ends=memif.ends, sizes=sizes, first_sends=True),
+    ]
+
+
+def router_rows() -> Iterator[Row]:
+    for direction, ours, theirs, source, destination in (
+        ("ib-to-eth", route_to_ethernet, l3fwd_to_ethernet, LINK_HOST, ETHERNET_HOST),
+        ("eth-to-ib", route_to_infiniband, l3fwd_to_memif, ETHERNET_HOST, LINK_HOST),
+    ):
+        for version in (4, 6):
+            traffic = Traffic(source[version], [destination[version]])
+            yield Row(
+                f"router {direction} IPv{version}",
+                packet_rate("ipoib-fwd", ours, traffic=traffic),
+                [
+                    packet_rate(f"l3fwd {memif}", theirs, memif=memif, traffic=traffic)
+                    for memif in MEMIF_SETTINGS
+                ],
+            )
+
+
+ROWS = [
+    *(Row(f"link {size} B", shm([size]), memif_pairs([size])) for size in (64, 512, 1500)),
+    Row("link IMIX", shm(IMIX), memif_pairs(IMIX)),
+    *router_rows(),
+    Row("connected 64 B", shm([64], mode="connected"), memif_pairs([64])),
+    *(Row(f"crc {size} B", shm([size], crc="on"), [shm([size], crc="off")]) for size in (64, 4096)),
+    Row("cable 64 B", cable(Memif()), memif_pairs([64])),
+]
