@@ -16,15 +16,21 @@ enum class EtherType : uint16_t { ipv4 = 0x0800, arp = 0x0806, vlan = 0x8100, ip
 // An IPv6 address, or an IPv4 address in its mapped form, ::ffff:a.b.c.d.
 struct IpAddress {
     static IpAddress from_v4(const void* network_order) {
-        // Built from whole words, so that a look-up keeps it in two registers.
         const uint64_t word = load<uint32_t>(network_order);
         constexpr bool little = std::endian::native == std::endian::little;
+        return from_halves(0, little ? word << 32 | 0xffff'0000 : word | 0xffff'0000'0000);
+    }
+    static IpAddress from_v6(const void* network_order) {
+        const auto* wire = static_cast<const uint8_t*>(network_order);
+        return from_halves(load<uint64_t>(wire), load<uint64_t>(wire + 8));
+    }
+    // Built from whole words, so that a look-up keeps it in two registers.
+    static IpAddress from_halves(uint64_t first, uint64_t second) {
         IpAddress address;
-        store(address.bytes.data(), uint64_t{0});
-        store(&address.bytes[8], little ? word << 32 | 0xffff'0000 : word | 0xffff'0000'0000);
+        store(address.bytes.data(), first);
+        store(&address.bytes[8], second);
         return address;
     }
-    static IpAddress from_v6(const void* network_order) { return load<IpAddress>(network_order); }
     // Throws a SetupError that shows the valid forms.
     static IpAddress parse(std::string_view text);
 

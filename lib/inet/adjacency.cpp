@@ -7,7 +7,7 @@
 namespace ipath::inet {
 
 KeyHash::KeyHash(size_t at_least_buckets)
-    : seeds_{rte_rand() | 1, rte_rand() | 1}, mask_{std::bit_ceil(at_least_buckets) - 1} {}
+    : seeds_{rte_rand() | 1, rte_rand() | 1}, shift_(std::countl_zero(uint64_t{at_least_buckets - 1} | 1)) {}
 
 AdjacencyTable::AdjacencyTable(ControlLoop& loop, size_t capacity)
     : hash_{capacity},

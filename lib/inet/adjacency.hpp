@@ -4,6 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include <rte_byteorder.h>
+
 #include "ipath/core/control_loop.hpp"
 #include "ipath/inet/address.hpp"
 
@@ -38,21 +40,21 @@ struct alignas(cache_line) Adjacency {
     std::weak_ptr<Adjacency> owners;
 };
 
-// Spreads keys over a power of two of buckets. It is seeded, so that senders cannot aim at one bucket.
+// Spreads keys over a power of two of buckets. It is seeded, to make it hard to aim at one bucket.
 class KeyHash {
 public:
     explicit KeyHash(size_t at_least_buckets);
 
-    [[nodiscard]] size_t buckets() const { return size_t{mask_} + 1; }
+    [[nodiscard]] size_t buckets() const { return size_t{1} << (64 - shift_); }
     [[nodiscard]] size_t operator()(const IpAddress& key) const {
-        // Both halves of the product are folded in, because addresses differ in their last bytes.
-        const auto product = static_cast<__uint128_t>(key.half(0) * seeds_[0] ^ key.half(1)) * seeds_[1];
-        return (uint64_t(product >> 64) ^ uint64_t(product) >> 32) & mask_;
+        // The golden ratio spreads consecutive hosts evenly, which a random multiplier now and then does not.
+        const uint64_t host = rte_be_to_cpu_64(key.half(1));
+        return (key.half(0) * seeds_[0] ^ host ^ seeds_[1]) * 0x9e37'79b9'7f4a'7c15 >> shift_;
     }
 
 private:
     std::array<uint64_t, 2> seeds_;
-    uint64_t mask_;
+    unsigned shift_;
 };
 
 // The adjacencies of one interface. Control changes it while workers read it, with no lock.

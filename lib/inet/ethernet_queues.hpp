@@ -15,11 +15,7 @@ inline Target mac_target(const MacAddress& mac) {
 }
 
 // How the table of joined groups spells a MAC.
-inline IpAddress group_key(const MacAddress& mac) {
-    IpAddress key{};
-    store(&key.bytes[8], mac_target(mac));
-    return key;
-}
+inline IpAddress group_key(const MacAddress& mac) { return IpAddress::from_halves(0, mac_target(mac)); }
 
 IPATH_COUNTER_NAMES(EthernetRxDrop, runt, other_host, unjoined_group, unknown_ether_type, resolver_busy)
 
