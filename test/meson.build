@@ -19,6 +19,7 @@ test_support = declare_dependency(
 unit_tests = []
 subdir('unit/core')
 subdir('unit/fabric')
+subdir('unit/inet')
 subdir('unit/link')
 subdir('unit/wire')
 
