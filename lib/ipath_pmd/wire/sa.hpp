@@ -61,6 +61,8 @@ Mad make_sa_request(uint8_t method, uint64_t components, const Record& record) {
     return mad;
 }
 
+constexpr bool is_mtu(unsigned code) { return code >= IBV_MTU_256 && code <= IBV_MTU_4096; }
+
 // An MTU, a rate or a packet lifetime, under one of UMAD_SA_SELECTOR_*.
 struct Selected {
     static constexpr Selected exactly(unsigned value) {
