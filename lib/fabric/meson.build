@@ -1,2 +1,9 @@
 sources += files(
+  'port_options.cpp',
+  'port_registry.cpp',
+  'sm/administrator.cpp',
+  'sm/master.cpp',
+  'sm/multicast_groups.cpp',
+  'sm/subnet.cpp',
+  'subnet_manager.cpp',
 )
