@@ -21,6 +21,7 @@ subdir('unit/core')
 subdir('unit/fabric')
 subdir('unit/inet')
 subdir('unit/link')
+subdir('unit/management')
 subdir('unit/wire')
 
 foreach unit : unit_tests

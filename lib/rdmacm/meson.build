@@ -1,2 +1,7 @@
 sources += files(
+  'sa/group_seat.cpp',
+  'sa/memberships.cpp',
+  'sa/paths.cpp',
+  'sa/transactions.cpp',
+  'sa_client.cpp',
 )

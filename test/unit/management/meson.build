@@ -1,0 +1,3 @@
+unit_tests += {'name': 'management', 'sources': files(
+  'sa_client_test.cpp',
+)}
