@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <utility>
 
 #include <fmt/core.h>
 #include <rte_ethdev.h>
@@ -95,6 +96,7 @@ EthernetDevice::EthernetDevice(const EthernetDeviceOptions& options) : port_{opt
     const rte_eth_dev_info info = info_of(port());
     const EthernetQuirks quirks = EthernetQuirks::of(info);
     link_always_up_ = quirks.link_always_up;
+    needs_empty_bursts_ = quirks.needs_empty_bursts;
     shares_mac_with_kernel_ = quirks.shares_mac_with_kernel;
 
     rx_queues_ = std::min(options.rx_queues, info.max_rx_queues);
@@ -132,6 +134,7 @@ EthernetDevice::EthernetDevice(const EthernetDeviceOptions& options) : port_{opt
 
     set_up_queues(options.pool, std::min(options.descriptors, quirks.most_descriptors), quirks.queue_remedy);
     check(rte_eth_dev_start(port()), "start " + name(), quirks.start_remedy);
+    choose_mac(options.mac);
 }
 
 void EthernetDevice::set_up_queues(rte_mempool* pool, uint16_t descriptors, const std::string& remedy) {
@@ -154,10 +157,22 @@ EthernetDevice::~EthernetDevice() {
 
 int EthernetDevice::socket() const { return rte_eth_dev_socket_id(port()); }
 
-EthernetDevice::Mac EthernetDevice::mac() const {
+void EthernetDevice::choose_mac(const std::optional<Mac>& wanted) {
     rte_ether_addr address{};
     rte_eth_macaddr_get(port(), &address);
-    return std::bit_cast<Mac>(address);
+    const auto own = std::bit_cast<Mac>(address);
+    mac_ = wanted.value_or(own);
+    if (mac_ == own) return;
+    // A kernel interface keeps the address that it has.
+    address = std::bit_cast<rte_ether_addr>(mac_);
+    if (std::exchange(shares_mac_with_kernel_, false) ||
+        rte_eth_dev_default_mac_addr_set(port(), &address) != 0)
+        let_everything_in();
+}
+
+// A port that has no such mode filters nothing.
+void EthernetDevice::let_everything_in() {
+    if (rte_eth_promiscuous_get(port()) != 1) made_promiscuous_ = rte_eth_promiscuous_enable(port()) == 0;
 }
 
 bool EthernetDevice::link_up() const {
@@ -171,9 +186,7 @@ void EthernetDevice::set_multicast(const std::vector<Mac>& groups) {
     list.reserve(groups.size());
     for (const Mac& group : groups) list.push_back(std::bit_cast<rte_ether_addr>(group));
     if (rte_eth_dev_set_mc_addr_list(port(), list.empty() ? nullptr : list.data(), list.size()) == 0) return;
-    if (rte_eth_allmulticast_enable(port()) == 0 || rte_eth_promiscuous_get(port()) == 1) return;
-    // A port that has none of the three filters nothing.
-    made_promiscuous_ = rte_eth_promiscuous_enable(port()) == 0;
+    if (rte_eth_allmulticast_enable(port()) != 0) let_everything_in();
 }
 
 void EthernetDevice::report(Tally& tally) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct EthernetDeviceOptions {
     bool settle_for_less = false;
     // If set, the port is owned under this name, which hides it from applications.
     std::string owner;
+    // Instead of the port's own.
+    std::optional<std::array<uint8_t, 6>> mac;
 };
 
 // A DPDK port, configured and running for as long as this lives. If this probed it, this removes it.
@@ -46,7 +49,9 @@ public:
     [[nodiscard]] uint16_t mtu() const { return mtu_; }
     // The most segments that a frame to send may have: 1 if it takes no chains.
     [[nodiscard]] uint16_t max_segments() const { return max_segments_; }
-    [[nodiscard]] Mac mac() const;
+    [[nodiscard]] Mac mac() const { return mac_; }
+    // A bond sends its LACP frames from rte_eth_tx_burst(), which must therefore be called every 100 ms.
+    [[nodiscard]] bool needs_empty_bursts() const { return needs_empty_bursts_; }
     // Whether a kernel interface has that MAC too, and so the link-local address that comes from it.
     [[nodiscard]] bool shares_mac_with_kernel() const { return shares_mac_with_kernel_; }
     // Asks the driver, without waiting.
@@ -73,7 +78,11 @@ private:
 
     void set_up_queues(rte_mempool* pool, uint16_t descriptors, const std::string& remedy);
 
+    void choose_mac(const std::optional<Mac>& wanted);
+    void let_everything_in();
+
     Port port_;
+    Mac mac_{};
     uint16_t rx_queues_ = 0;
     uint16_t tx_queues_ = 0;
     uint16_t tx_descriptors_ = 0;
@@ -81,6 +90,7 @@ private:
     uint16_t max_segments_ = 1;
     bool link_always_up_ = false;
     bool shares_mac_with_kernel_ = false;
+    bool needs_empty_bursts_ = false;
     bool made_promiscuous_ = false;
 };
 

@@ -55,6 +55,8 @@ EthernetQuirks EthernetQuirks::of(const rte_eth_dev_info& info) {
     const std::string_view driver = info.driver_name;
     if (driver == "net_null" || driver == "net_pcap") {
         quirks.receives_chains = quirks.sends_chains = true;
+    } else if (driver == "net_bonding") {
+        quirks.needs_empty_bursts = true;
     } else if (driver == "net_memif") {
         quirks.carried = {largest_virtual_mtu};
         quirks.receives_chains = true;

@@ -33,6 +33,7 @@ struct EthernetQuirks {
     bool link_always_up = false;
     bool shares_mac_with_kernel = false;
     bool keeps_mbufs_when_stopped = false;
+    bool needs_empty_bursts = false;
     uint16_t most_descriptors = UINT16_MAX;
     std::string queue_remedy = "reserve more hugepages, or ask for fewer queues";
     std::string start_remedy = "see the driver's lines above";

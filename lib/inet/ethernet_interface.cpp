@@ -4,6 +4,7 @@
 
 #include <rte_ether.h>
 
+#include "ipath/core/error.hpp"
 #include "ipath/core/log.hpp"
 #include "ipath/inet/ethernet_queues.hpp"
 
@@ -12,79 +13,46 @@ namespace {
 
 constexpr Duration link_poll_interval = 50ms;
 constexpr size_t group_buckets = 256;
-constexpr uint16_t control_frame_room = 128;
 
 MacAddress mac_of(const LinkAddress& address) { return load<MacAddress>(address.bytes.data()); }
 
-// The groups that an interface receives. Several IP groups can share a MAC.
-class Groups {
-public:
-    Groups(ControlLoop& loop, EthernetDevice& device) : device_{device}, table_{loop, group_buckets} {}
-
-    [[nodiscard]] const AdjacencyTable& table() const { return table_; }
-
-    void join(const MacAddress& mac) {
-        if (joined_[mac].members++ > 0) return;
-        joined_[mac].listed = table_.pin(group_key(mac));
-        tell_device();
-    }
-
-    void leave(const MacAddress& mac) {
-        if (--joined_[mac].members > 0) return;
-        joined_.erase(mac);
-        tell_device();
-    }
-
-private:
-    struct Group {
-        size_t members = 0;
-        std::shared_ptr<Adjacency> listed;
-    };
-
-    void tell_device() {
-        std::vector<MacAddress> macs;
-        macs.reserve(joined_.size());
-        for (const auto& [mac, group] : joined_) macs.push_back(mac);
-        device_.set_multicast(macs);
-    }
-
-    EthernetDevice& device_;
-    AdjacencyTable table_;
-    std::map<MacAddress, Group> joined_;
-};
-
 class EthernetInterface final : public Interface, ResolverLink {
 public:
-    EthernetInterface(ControlLoop& loop, const EthernetOptions& options)
-        : control_pool_{make_pool("resolver",
-                                  2 * EthernetTxQueue::control_capacity + options.device.descriptors,
-                                  control_frame_room, SOCKET_ID_ANY)},
-          device_{options.device},
+    // With no VLAN, it is the untagged interface.
+    EthernetInterface(std::shared_ptr<EthernetTrunk> trunk, std::optional<uint16_t> vlan, uint32_t mtu,
+                      const ResolverOptions& resolver, const HoldLimits& limits)
+        : trunk_{std::move(trunk)},
+          device_{trunk_->device()},
+          inboxes_{vlan ? std::make_unique<EthernetTrunk::Inboxes>(*trunk_, *vlan) : nullptr},
+          name_{vlan ? fmt::format("{} VLAN {}", device_.name(), *vlan) : device_.name()},
           mac_{device_.mac()},
-          table_{loop},
-          groups_{std::make_shared<Groups>(loop, device_)},
-          resolver_{loop, table_, *this, options.resolver},
-          link_poll_{loop, [this] { poll_link(); }} {
+          mtu_{mtu},
+          table_{trunk_->loop()},
+          groups_{trunk_->loop(), group_buckets},
+          resolver_{trunk_->loop(), table_, *this, resolver},
+          link_poll_{trunk_->loop(), [this] { poll_link(); }} {
         const auto resolution = [this](const rte_mbuf* frame, uint64_t type) {
             resolver_.receive(EtherType(type), frame, sizeof(EthernetHeader));
         };
         for (uint16_t queue = 0; queue < device_.rx_queues(); ++queue)
-            rx_.push_back(
-                std::make_unique<EthernetRxQueue>(loop, device_, queue, groups_->table(), resolution));
+            rx_.push_back(std::make_unique<EthernetRxQueue>(
+                *trunk_, queue, inboxes_ ? &(*inboxes_)[queue] : nullptr, groups_, resolution));
 
         HoldOptions hold{.resolve = [this](const IpAddress& key) { resolver_.resolve(key); },
                          .unreachable = [this](const rte_mbuf* packet) { unreachable_.emit(packet); },
-                         .limits = options.hold,
+                         .limits = limits,
                          .socket = device_.socket()};
         hold.limits.pool_share *= device_.tx_queues();
         for (uint16_t queue = 0; queue < device_.tx_queues(); ++queue)
             tx_.push_back(
-                std::make_unique<EthernetTxQueue>(loop, device_, queue, options.device.pool, table_, hold));
+                std::make_unique<EthernetTxQueue>(*trunk_, queue, vlan.value_or(0), mtu, table_, hold));
 
         resolver_.set_identity(link_address(), link_local_address());
         all_hosts_ = join(all_hosts);
         poll_link();
     }
+
+    [[nodiscard]] const std::shared_ptr<EthernetTrunk>& trunk() const { return trunk_; }
 
     RxQueue& rx_queue(size_t index) override { return *rx_.at(index); }
     TxQueue& tx_queue(size_t index) override { return *tx_.at(index); }
@@ -92,7 +60,7 @@ public:
     [[nodiscard]] size_t tx_queue_count() const override { return tx_.size(); }
 
     [[nodiscard]] bool is_up() const override { return up_; }
-    [[nodiscard]] uint32_t mtu() const override { return device_.mtu(); }
+    [[nodiscard]] uint32_t mtu() const override { return mtu_; }
     [[nodiscard]] LinkAddress link_address() const override { return LinkAddress::of(mac_); }
 
     [[nodiscard]] IpAddress link_local_address() const override {
@@ -121,9 +89,9 @@ public:
 
     Subscription join(const IpAddress& group) override {
         const MacAddress mac = group_mac(group);
-        groups_->join(mac);
-        return Subscription{[groups = std::weak_ptr{groups_}, mac] {
-            if (const auto alive = groups.lock()) alive->leave(mac);
+        trunk_->join(mac);
+        return Subscription{[trunk = std::weak_ptr{trunk_}, mac, listed = groups_.pin(group_key(mac))] {
+            if (const auto alive = trunk.lock()) alive->leave(mac);
         }};
     }
 
@@ -140,7 +108,7 @@ public:
     void report(Tally& tally) const override {
         for (const auto& queue : rx_) queue->report(tally);
         for (const auto& queue : tx_) queue->report(tally);
-        device_.report(tally);
+        if (!inboxes_) device_.report(tally);
         resolver_.report(tally);
         tally["resolver_unsent"] += unsent_;
     }
@@ -161,7 +129,7 @@ private:
             std::max<size_t>(sizeof(EthernetHeader) + packet.size(), RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN));
         store(bytes.data(), EthernetHeader{to, mac_, type});
         std::copy(packet.begin(), packet.end(), &bytes[sizeof(EthernetHeader)]);
-        auto frame = make_packet(control_pool_.get(), bytes);
+        auto frame = make_packet(trunk_->control_pool(), bytes);
         if (!frame || !tx_.front()->post(std::move(frame))) ++unsent_;
     }
 
@@ -169,20 +137,22 @@ private:
         link_poll_.start(link_poll_interval);
         const bool up = device_.link_up();
         if (std::exchange(up_, up) == up) return;
-        log::info("{}: link {}", device_.name(), up ? "up" : "down");
+        log::info("{}: link {}", name_, up ? "up" : "down");
         for (const auto& queue : tx_) queue->set_link_up(up);
         resolver_.set_link_up(up);
         changed_.emit();
     }
 
-    // Its own, so that ARP and ND go on when traffic has emptied the user's pool.
-    Owned<rte_mempool> control_pool_;
-    EthernetDevice device_;
+    std::shared_ptr<EthernetTrunk> trunk_;
+    const EthernetDevice& device_;
+    std::unique_ptr<EthernetTrunk::Inboxes> inboxes_;
+    std::string name_;
     MacAddress mac_;
+    uint32_t mtu_;
     bool up_ = false;
     uint64_t unsent_ = 0;
     AdjacencyTable table_;
-    std::shared_ptr<Groups> groups_;  // Subscriptions may outlive it.
+    AdjacencyTable groups_;
     Resolver resolver_;
     std::vector<std::shared_ptr<Adjacency>> broadcasts_;
     Subscription all_hosts_;
@@ -196,7 +166,22 @@ private:
 }  // namespace
 
 std::unique_ptr<Interface> make_ethernet_interface(ControlLoop& loop, const EthernetOptions& options) {
-    return std::make_unique<EthernetInterface>(loop, options);
+    const auto trunk = std::make_shared<EthernetTrunk>(loop, options.device);
+    return std::make_unique<EthernetInterface>(trunk, std::nullopt, trunk->device().mtu(), options.resolver,
+                                               options.hold);
+}
+
+std::unique_ptr<Interface> make_vlan_interface(Interface& untagged, const VlanOptions& options) {
+    const auto* ethernet = dynamic_cast<EthernetInterface*>(&untagged);
+    if (ethernet == nullptr)
+        throw SetupError{"only an Ethernet port can have VLANs", "on InfiniBand, use a P_Key"};
+    const EthernetDevice& device = ethernet->trunk()->device();
+    const uint16_t mtu = options.mtu.value_or(device.mtu());
+    if (mtu > device.mtu())
+        throw SetupError{fmt::format("VLAN {} cannot have an MTU of {}", options.vlan, mtu),
+                         fmt::format("use {} or less, or raise the MTU of {}", device.mtu(), device.name())};
+    return std::make_unique<EthernetInterface>(ethernet->trunk(), options.vlan, mtu, options.resolver,
+                                               options.hold);
 }
 
 }  // namespace ipath::inet

@@ -19,6 +19,28 @@ void add_to_front(rte_mbuf* packet, int bytes) {
     packet->pkt_len += bytes;
 }
 
+struct VlanTag {  // IEEE 802.1Q, 9.6
+    BigEndian<EtherType> type;
+    BigEndian<uint16_t> priority_and_vlan;
+};
+constexpr int tag_size = sizeof(VlanTag);
+constexpr size_t tag_offset = offsetof(EthernetHeader, type);
+
+void add_tag(rte_mbuf* frame, uint16_t vlan) {
+    add_to_front(frame, tag_size);
+    auto* data = rte_pktmbuf_mtod(frame, uint8_t*);
+    std::memmove(data, data + tag_size, tag_offset);
+    store(data + tag_offset, VlanTag{EtherType::vlan, vlan});
+}
+
+uint16_t remove_tag(rte_mbuf* frame) {
+    auto* data = rte_pktmbuf_mtod(frame, uint8_t*);
+    const auto tag = load<VlanTag>(data + tag_offset);
+    std::memmove(data + tag_size, data, tag_offset);
+    add_to_front(frame, -tag_size);
+    return tag.priority_and_vlan.get() & 0xfff;
+}
+
 uint64_t source_and_type(const MacAddress& source, EtherType type) {
     const EthernetHeader header{.source = source, .type = type};
     return load<uint64_t>(&header.source);
@@ -32,21 +54,25 @@ void report_traffic(Tally& tally, const std::string& direction, const Counter& p
 
 }  // namespace
 
-EthernetRxQueue::EthernetRxQueue(ControlLoop& loop, const EthernetDevice& device, uint16_t queue,
+EthernetRxQueue::EthernetRxQueue(EthernetTrunk& trunk, uint16_t queue, Mailbox<rte_mbuf*>* inbox,
                                  const AdjacencyTable& groups, PuntQueue::Handler resolution)
-    : gate_{loop.readers()},
-      port_{device.port()},
+    : inbox_gate_{inbox == nullptr ? nullptr : std::make_unique<Gate>(trunk.loop().readers())},
+      gate_{inbox == nullptr ? trunk.rx_gate(queue) : *inbox_gate_},
+      inbox_{inbox},
+      port_{trunk.device().port()},
       queue_{queue},
-      own_{mac_target(device.mac())},
+      own_{mac_target(trunk.device().mac())},
+      trunk_{trunk},
       groups_{groups},
-      punted_{loop, std::move(resolution)} {}
+      punted_{trunk.loop(), std::move(resolution)} {}
 
 size_t EthernetRxQueue::receive(Burst room) {
     const Gate::Pass pass{gate_};
     if (!pass) [[unlikely]]
         return 0;
-    const size_t received =
-        rte_eth_rx_burst(port_, queue_, room.data(), std::min<size_t>(room.size(), UINT16_MAX));
+    const size_t received = inbox_ != nullptr ? inbox_->pop(room).size()
+                                              : rte_eth_rx_burst(port_, queue_, room.data(),
+                                                                 std::min<size_t>(room.size(), UINT16_MAX));
     if (received == 0) return 0;
     // A NIC has left the headers in no cache of ours.
     for (const rte_mbuf* frame : room.first(received)) rte_prefetch0(rte_pktmbuf_mtod(frame, void*));
@@ -78,10 +104,14 @@ size_t EthernetRxQueue::receive(Burst room) {
     return count;
 }
 
-// False if the frame has been punted or dropped.
+// False if the frame has been passed on or dropped.
 [[gnu::noinline]] bool EthernetRxQueue::admit_unusual(rte_mbuf* frame) {
     const auto* header = view_as<EthernetHeader>(first_segment(frame));
     if (header == nullptr) return drop(frame, EthernetRxDrop::runt);
+    if (header->type.get() == EtherType::vlan && inbox_ == nullptr) {
+        if (!untag(frame)) return false;
+        header = rte_pktmbuf_mtod(frame, const EthernetHeader*);
+    }
     if (mac_target(header->destination) != own_) {
         if ((header->destination[0] & 1) == 0) return drop(frame, EthernetRxDrop::other_host);
         if (header->destination != broadcast && groups_.find(group_key(header->destination)) == nullptr)
@@ -100,6 +130,17 @@ size_t EthernetRxQueue::receive(Burst room) {
     return true;
 }
 
+// True if the frame is still ours, because its tag only gave a priority.
+bool EthernetRxQueue::untag(rte_mbuf* frame) {
+    if (frame->data_len < header_size + tag_size) return drop(frame, EthernetRxDrop::runt);
+    const uint16_t vlan = remove_tag(frame);
+    if (vlan == 0) return true;
+    auto* inboxes = trunk_.inboxes(vlan);
+    if (inboxes == nullptr) return drop(frame, EthernetRxDrop::unknown_vlan);
+    if (!(*inboxes)[queue_].push(frame)) drop(frame, EthernetRxDrop::vlan_busy);
+    return false;
+}
+
 bool EthernetRxQueue::drop(rte_mbuf* frame, EthernetRxDrop reason) {
     drops_.add(reason);
     rte_pktmbuf_free(frame);
@@ -111,14 +152,16 @@ void EthernetRxQueue::report(Tally& tally) const {
     drops_.report(tally, "rx_drop_");
 }
 
-EthernetFramer::EthernetFramer(const EthernetDevice& device, uint16_t queue, rte_mempool* pool)
-    : port_{device.port()},
+EthernetFramer::EthernetFramer(const EthernetTrunk& trunk, uint16_t queue, uint16_t vlan, uint32_t mtu)
+    : port_{trunk.device().port()},
       queue_{queue},
-      max_segments_{device.max_segments()},
-      mtu_{device.mtu()},
-      source_and_type_{source_and_type(device.mac(), EtherType::ipv4),
-                       source_and_type(device.mac(), EtherType::ipv6)},
-      pool_{pool} {}
+      max_segments_{trunk.device().max_segments()},
+      vlan_{vlan},
+      headroom_(header_size + (vlan == 0 ? 0 : tag_size)),
+      mtu_{mtu},
+      source_and_type_{source_and_type(trunk.device().mac(), EtherType::ipv4),
+                       source_and_type(trunk.device().mac(), EtherType::ipv6)},
+      pool_{trunk.pool()} {}
 
 [[gnu::always_inline]] inline bool EthernetFramer::key(const rte_mbuf* packet, IpAddress& key) {
     key = destination_of(packet);
@@ -139,7 +182,7 @@ EthernetFramer::EthernetFramer(const EthernetDevice& device, uint16_t queue, rte
 
 [[gnu::always_inline]] inline bool EthernetFramer::stage(size_t slot, rte_mbuf* packet, Target target) {
     const uint32_t size = packet->pkt_len;
-    if (size > mtu_ || packet->data_off < header_size || packet->nb_segs > max_segments_) [[unlikely]]
+    if (size > mtu_ || packet->data_off < headroom_ || packet->nb_segs > max_segments_) [[unlikely]]
         return false;
     if (size < least_payload && !pad(slot, packet)) [[unlikely]]
         return false;
@@ -159,7 +202,15 @@ EthernetFramer::EthernetFramer(const EthernetDevice& device, uint16_t queue, rte
     return true;
 }
 
-size_t EthernetFramer::transmit(Burst frames) const {
+[[gnu::noinline]] size_t EthernetFramer::transmit_tagged(Burst frames) const {
+    for (rte_mbuf* frame : frames) add_tag(frame, vlan_);
+    const size_t sent = rte_eth_tx_burst(port_, queue_, frames.data(), frames.size());
+    for (rte_mbuf* frame : frames.subspan(sent)) remove_tag(frame);
+    return sent;
+}
+
+[[gnu::always_inline]] inline size_t EthernetFramer::transmit(Burst frames) const {
+    if (vlan_ != 0) return transmit_tagged(frames);
     return rte_eth_tx_burst(port_, queue_, frames.data(), frames.size());
 }
 
@@ -206,14 +257,15 @@ void EthernetFramer::report(Tally& tally) const {
     drops_.report(tally, "tx_drop_");
 }
 
-EthernetTxQueue::EthernetTxQueue(ControlLoop& loop, const EthernetDevice& device, uint16_t queue,
-                                 rte_mempool* pool, const AdjacencyTable& table, HoldOptions hold)
-    : gate_{loop.readers()},
-      framer_{device, queue, pool},
-      sender_{framer_, loop, gate_, table, std::move(hold)},
-      outbox_{control_capacity},
-      idle_watch_{gate_},
-      poller_{loop.poll([this, &loop] {
+EthernetTxQueue::EthernetTxQueue(EthernetTrunk& trunk, uint16_t queue, uint16_t vlan, uint32_t mtu,
+                                 const AdjacencyTable& table, HoldOptions hold)
+    : gate_{trunk.tx_gate(queue)},
+      needs_empty_bursts_{trunk.device().needs_empty_bursts()},
+      framer_{trunk, queue, vlan, mtu},
+      sender_{framer_, trunk.loop(), gate_, table, std::move(hold)},
+      outbox_{EthernetTrunk::control_capacity},
+
+      poller_{trunk.loop().poll([this, &loop = trunk.loop()] {
           if (idle_watch_.idle(loop.now()) && has_posted() && up_) {
               const Gate::Claim claim{gate_};
               send_posted();
@@ -230,8 +282,10 @@ size_t EthernetTxQueue::send(Burst packets, const Adjacency* const* next_hops) {
     const Gate::Pass pass{gate_};
     if (!pass || !up_.load(std::memory_order_relaxed)) [[unlikely]]
         return 0;
+    idle_watch_.note_call();
     if (has_posted()) [[unlikely]]
         send_posted();
+    if (packets.empty() && needs_empty_bursts_) std::ignore = framer_.transmit(packets);
     return sender_.send(packets, next_hops);
 }
 

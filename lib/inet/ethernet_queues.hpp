@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ipath/core/ethernet_device.hpp"
+#include "ipath/inet/ethernet_trunk.hpp"
 #include "ipath/inet/interface.hpp"
 #include "ipath/inet/ip.hpp"
 #include "ipath/inet/neighbor_sender.hpp"
@@ -17,12 +17,14 @@ inline Target mac_target(const MacAddress& mac) {
 // How the table of joined groups spells a MAC.
 inline IpAddress group_key(const MacAddress& mac) { return IpAddress::from_halves(0, mac_target(mac)); }
 
-IPATH_COUNTER_NAMES(EthernetRxDrop, runt, other_host, unjoined_group, unknown_ether_type, resolver_busy)
+IPATH_COUNTER_NAMES(EthernetRxDrop, runt, other_host, unjoined_group, unknown_ether_type, resolver_busy,
+                    unknown_vlan, vlan_busy)
 
 class EthernetRxQueue final : public RxQueue {
 public:
     // `resolution` is given each ARP or ND frame, with its EtherType, on the control lcore.
-    EthernetRxQueue(ControlLoop& loop, const EthernetDevice& device, uint16_t queue,
+    // A VLAN's queue has an inbox, which the untagged one fills.
+    EthernetRxQueue(EthernetTrunk& trunk, uint16_t queue, Mailbox<rte_mbuf*>* inbox,
                     const AdjacencyTable& groups, PuntQueue::Handler resolution);
 
     size_t receive(Burst room) override;
@@ -30,15 +32,20 @@ public:
 
 private:
     bool admit_unusual(rte_mbuf* frame);
+    bool untag(rte_mbuf* frame);
     bool drop(rte_mbuf* frame, EthernetRxDrop reason);
 
-    Gate gate_;
+    std::unique_ptr<Gate> inbox_gate_;
+    Gate& gate_;
+    Mailbox<rte_mbuf*>* inbox_;
     uint16_t port_;
     uint16_t queue_;
     Target own_;
     Counter packets_;
     Counter bytes_;
+    const EthernetTrunk& trunk_;
     const AdjacencyTable& groups_;
+
     Counters<EthernetRxDrop> drops_;
     PuntQueue punted_;
 };
@@ -48,8 +55,8 @@ IPATH_COUNTER_NAMES(EthernetTxDrop, too_long, no_mbuf, cannot_linearize)
 // Frames packets for one device queue: a TransmitLink.
 class EthernetFramer : Pinned {
 public:
-    // Packets that the device cannot take as they are, are copied to mbufs of `pool`.
-    EthernetFramer(const EthernetDevice& device, uint16_t queue, rte_mempool* pool);
+    // A `vlan` of 0 is untagged.
+    EthernetFramer(const EthernetTrunk& trunk, uint16_t queue, uint16_t vlan, uint32_t mtu);
 
     static bool key(const rte_mbuf* packet, IpAddress& key);
     static Target implied_target(IpAddress key);
@@ -57,12 +64,14 @@ public:
     size_t flush(Burst frames);
     bool divert(rte_mbuf* packet, Target target);
 
+    // For untagged frames with room for a tag. What the device refuses is untagged again.
     [[nodiscard]] size_t transmit(Burst frames) const;
     [[nodiscard]] uint32_t mtu() const { return mtu_; }
     void report(Tally& tally) const;
 
 private:
     void add_header(rte_mbuf* packet, Target target) const;
+    [[nodiscard]] size_t transmit_tagged(Burst frames) const;
     bool pad(size_t slot, rte_mbuf* packet);
     void unstage(Burst frames, size_t first);
     bool drop(rte_mbuf* packet, EthernetTxDrop reason);
@@ -70,6 +79,8 @@ private:
     uint16_t port_;
     uint16_t queue_;
     uint16_t max_segments_;
+    uint16_t vlan_;
+    uint16_t headroom_;
     uint32_t mtu_;
     std::array<uint64_t, 2> source_and_type_;  // The header's last eight bytes, for IPv4 and for IPv6.
     uint64_t staged_bytes_ = 0;
@@ -83,9 +94,7 @@ private:
 
 class EthernetTxQueue final : public TxQueue {
 public:
-    static constexpr unsigned control_capacity = 1024;
-
-    EthernetTxQueue(ControlLoop& loop, const EthernetDevice& device, uint16_t queue, rte_mempool* pool,
+    EthernetTxQueue(EthernetTrunk& trunk, uint16_t queue, uint16_t vlan, uint32_t mtu,
                     const AdjacencyTable& table, HoldOptions hold);
     ~EthernetTxQueue() override;
 
@@ -103,7 +112,8 @@ private:
     [[nodiscard]] bool has_posted() const { return posted_.get() != posted_sent_.get(); }
     void send_posted();
 
-    Gate gate_;
+    Gate& gate_;
+    bool needs_empty_bursts_;
     std::atomic<bool> up_{false};
     Counter posted_;
     Counter posted_sent_;

@@ -36,7 +36,7 @@ HoldQueue::HoldQueue(ControlLoop& loop, Gate& gate, const AdjacencyTable& table,
                          if (options_.unreachable) options_.unreachable(packet);
                      },
                      undeliverable_capacity, options_.socket},
-      idle_watch_{gate},
+
       // It never keeps the loop awake, so a flood of requests gets a bounded share of the control lcore.
       poller_{loop.poll([this] {
           serve();
@@ -122,6 +122,7 @@ void HoldQueue::ask(Waiting& waiting, Instant now) {
 }
 
 bool HoldQueue::release() {
+    idle_watch_.note_call();
     if (empty()) return true;
     const Instant now = loop_.now();
     if (link_full_ || table_.version() != swept_version_.load(std::memory_order_relaxed) ||
@@ -211,7 +212,7 @@ void HoldQueue::serve() {
     if (sweep_at == Instant::max()) return;
     if (now < sweep_at && table_.version() == swept_version_.load(std::memory_order_relaxed)) return;
     const Gate::Claim claim{gate_};
-    release();
+    sweep(now);
 }
 
 }  // namespace ipath::inet

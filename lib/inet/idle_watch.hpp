@@ -1,25 +1,28 @@
 #pragma once
 
 #include "ipath/core/control_loop.hpp"
+#include "ipath/core/counters.hpp"
 
 namespace ipath::inet {
 
-// Tells control when nobody is calling a queue. A busy loop turns in microseconds, and so short a pause
-// between bursts is no reason to take a queue from its worker.
+// Tells control when nobody is calling a queue. The gate cannot say, as queues may share one and a busy loop
+// turns in microseconds: so short a pause between bursts is no reason to take a queue from its worker.
 class IdleWatch {
 public:
-    explicit IdleWatch(const Gate& gate) : gate_{gate} {}
+    // Whoever has the queue's gate says so for each call.
+    void note_call() { calls_.add(); }
 
-    // Call it every turn.
+    // Control asks every turn.
     [[nodiscard]] bool idle(Instant now) {
         if (now < next_look_) return false;
         next_look_ = now + ControlLoop::poll_interval;
-        return gate_.idle_since(mark_);
+        const uint64_t calls = calls_.get();
+        return std::exchange(seen_, calls) == calls;
     }
 
 private:
-    const Gate& gate_;
-    uint64_t mark_ = 0;
+    Counter calls_;
+    uint64_t seen_ = 0;
     Instant next_look_;
 };
 

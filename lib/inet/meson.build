@@ -4,6 +4,7 @@ sources += files(
   'arp.cpp',
   'ethernet_interface.cpp',
   'ethernet_queues.cpp',
+  'ethernet_trunk.cpp',
   'hold_queue.cpp',
   'icmp.cpp',
   'ip.cpp',

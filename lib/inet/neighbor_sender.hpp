@@ -75,7 +75,7 @@ private:
         if (adjacency != nullptr) [[likely]]
             target = adjacency->use();
         else if constexpr (requires { link_.implied_target(key); })
-            target = link_.implied_target(key);
+            target = link_.implied_target(IpAddress::from_halves(key.half(0), key.half(1)));
         else
             target = unresolved_target;
         return true;

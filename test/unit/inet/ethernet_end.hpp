@@ -14,6 +14,11 @@ struct EthernetEnd {
         interface->set_addresses(addresses);
     }
 
+    EthernetEnd(const EthernetEnd& untagged, uint16_t vlan, const std::vector<Prefix>& addresses)
+        : pool{untagged.pool}, interface{make_vlan_interface(*untagged.interface, {.vlan = vlan})} {
+        interface->set_addresses(addresses);
+    }
+
     // A refused packet must be as it was.
     bool send(Owned<rte_mbuf> packet, const Adjacency* next_hop = nullptr) const {
         const Packet before = test::contents(packet.get());

@@ -44,6 +44,26 @@ TEST_F(Ports, AreProbedOwnedAndRemoved) {
     EXPECT_THAT(refusal({"net_nonesuch0", pool.get()}), HasSubstr("net_tap0,iface=NAME"));
 }
 
+TEST_F(Ports, ABondIsCalledEvenWithNothingToSend) {
+    ASSERT_EQ(rte_dev_probe("net_null8,no-rx=1"), 0);
+    {
+        const EthernetEnd end{loop, {"net_bonding7,mode=0,slave=net_null8", pool.get()}, {}};
+        uint16_t port = 0;
+        ASSERT_EQ(rte_eth_dev_get_port_by_name("net_bonding7", &port), 0);
+        unsigned empty_bursts = 0;
+        const auto count = [](uint16_t, uint16_t, rte_mbuf**, uint16_t packets, void* counter) {
+            *static_cast<unsigned*>(counter) += unsigned{packets == 0};
+            return packets;
+        };
+        const auto* callback = rte_eth_add_tx_callback(port, 0, count, &empty_bursts);
+        ASSERT_TRUE(loop.run_until([&] { return end.interface->is_up(); }, 30s));
+        end.interface->tx_queue(0).send({}, nullptr);
+        EXPECT_EQ(empty_bursts, 1U);
+        rte_eth_remove_tx_callback(port, 0, callback);
+    }
+    EXPECT_EQ(rte_eal_hotplug_remove("vdev", "net_null8"), 0);
+}
+
 TEST_F(Ports, PcapRecordsAChain) {
     const Packet packet = udp(ours[0].address, all_hosts, 9000, 5);
     const std::string file = folder / "sent.pcap";
@@ -146,7 +166,9 @@ TEST_F(KernelPorts, AfPacketSaysWhatLimitsItsMtuAndThenCarriesJumboFrames) {
     options = {.device = options.device + ",blocksz=16384,framesz=16384", .pool = pool.get(), .mtu = 9000};
     EXPECT_THAT(refusal(options), HasSubstr("larger mbufs"));
     options.pool = large.get();
+    options.mac = MacAddress{2, 0, 0, 0, 1, 1};
     EthernetEnd end{loop, options, {}};
+    EXPECT_EQ(end.interface->link_address(), LinkAddress::of(*options.mac));
     converse(end);
 }
 

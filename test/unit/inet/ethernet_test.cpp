@@ -1,6 +1,8 @@
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
 
+#include "ipath/core/error.hpp"
+
 #include "ethernet_end.hpp"
 
 namespace ipath::inet {
@@ -77,7 +79,7 @@ TEST_F(Ethernet, TakesWhatIsForUsAndNamesTheRest) {
     member.reset();
     arrive(frame(group_mac(group), peer_mac, EtherType::ipv4, multicast));
     arrive(frame(peer_mac, peer_mac, EtherType::ipv4, padded));
-    arrive(frame(our_mac, peer_mac, EtherType::vlan, Packet{0, 5, 8, 0} + padded));
+    arrive(frame(our_mac, peer_mac, EtherType{0x88cc}, padded));
     arrive(Packet(13));
 
     EXPECT_EQ(end.received, (std::vector{padded, v6, padded, multicast}));
@@ -127,6 +129,99 @@ TEST_F(Ethernet, APacketForNobodyIsReported) {
     loop.run_for(3100ms);
     EXPECT_EQ(port.take_sent().size(), 3U);
     EXPECT_EQ(reported, packet);
+}
+
+// Both VLANs have the untagged interface's own address, so only the tag keeps them apart.
+struct Vlans : Ethernet {
+    Vlans() {
+        for (int second = 0; second < 3; ++second) {
+            loop.run_for(1s);
+            std::ignore = port.take_sent();
+        }
+    }
+
+    static Packet tagged(uint16_t tag, Packet frame) {
+        frame.insert(frame.begin() + 12, {0x81, 0, uint8_t(tag >> 8), uint8_t(tag)});
+        return frame;
+    }
+    void arrive_on(uint16_t tag, const Packet& frame) {
+        arrive(tagged(tag, frame));
+        five.poll();
+        six.poll();
+    }
+
+    EthernetEnd five{end, 5, {{us, 24}}};
+    EthernetEnd six{end, 6, {{us, 24}}};
+};
+
+TEST_F(Vlans, NoFrameCrosses) {
+    const auto marked = [&](uint8_t mark) { return udp(peer, us, 64, mark); };
+    const auto to_us = [&](uint8_t mark) { return frame(our_mac, peer_mac, EtherType::ipv4, marked(mark)); };
+    arrive(to_us(1));
+    arrive_on(0xe000, to_us(2));
+    arrive_on(0xe005, to_us(3));
+    arrive_on(6, to_us(4));
+    arrive_on(7, to_us(5));
+    arrive_on(5, tagged(6, to_us(6)));
+    arrive_on(0, tagged(6, to_us(7)));
+    const IpAddress group = ip("239.1.2.3");
+    const Subscription member = five.interface->join(group);
+    for (const uint16_t vlan : {0, 5, 6})
+        arrive_on(vlan, frame(group_mac(group), peer_mac, EtherType::ipv4, marked(8)));
+
+    EXPECT_EQ(end.received, (std::vector{marked(1), marked(2)}));
+    EXPECT_EQ(five.received, (std::vector{marked(3), marked(8)}));
+    EXPECT_EQ(six.received, std::vector<Packet>{marked(4)});
+    EXPECT_EQ(end.count("rx_drop_unknown_vlan"), 1U);
+    EXPECT_EQ(five.count("rx_drop_unknown_ether_type"), 1U);
+}
+
+TEST_F(Vlans, EachResolvesItsOwnNeighborsAndTagsItsFrames) {
+    using enum ArpMessage::Operation;
+    const LinkAddress ours = LinkAddress::of(our_mac);
+    const Packet packet = udp(us, peer);
+    five.send(packet);
+    loop.run_for(5ms);
+    const Packet asking = ArpMessage{request, ours, us, {}, peer}.build() + Packet(18);
+    EXPECT_EQ(port.take_sent(),
+              std::vector<Packet>{tagged(5, frame(everybody, our_mac, EtherType::arp, asking))});
+
+    const MacAddress other_mac{2, 0, 0, 0, 5, 5};
+    const auto answer = [&](const MacAddress& from) {
+        return frame(our_mac, from, EtherType::arp,
+                     ArpMessage{reply, LinkAddress::of(from), peer, ours, us}.build());
+    };
+    arrive_on(6, answer(peer_mac));
+    loop.run_for(5ms);
+    EXPECT_TRUE(port.take_sent().empty());
+    arrive_on(5, answer(other_mac));
+    loop.run_for(5ms);
+    for (int i = 0; i < 7; ++i) EXPECT_TRUE(five.send(packet));
+    EXPECT_FALSE(five.send(packet));
+    EXPECT_EQ(port.take_sent(),
+              std::vector(8, tagged(5, frame(other_mac, our_mac, EtherType::ipv4, packet))));
+}
+
+TEST_F(Vlans, AQuietOneResolvesWhileTheDeviceQueueIsBusy) {
+    five.send(udp(us, peer));
+    const auto sent = [&] {
+        end.interface->tx_queue(0).send({}, nullptr);
+        return !port.take_sent().empty();
+    };
+    EXPECT_TRUE(loop.run_until(sent, 10ms));
+    five.interface->set_neighbor(peer, LinkAddress::of(peer_mac));
+    EXPECT_TRUE(loop.run_until(sent, 10ms));
+    EXPECT_EQ(five.count("tx_packets"), 1U);
+}
+
+TEST_F(Vlans, ANumberIsUsedOnceAndComesFreeWithItsFrames) {
+    for (const uint16_t vlan : {0, 5, 4095})
+        EXPECT_THROW(make_vlan_interface(*end.interface, {vlan}), SetupError);
+    EXPECT_THROW(make_vlan_interface(*end.interface, {7, 9000}), SetupError);
+    arrive(tagged(5, frame(our_mac, peer_mac, EtherType::ipv4, udp(peer, us))));
+    five.interface.reset();
+    EXPECT_EQ(rte_mempool_in_use_count(pool.get()), 0U);
+    EXPECT_EQ(make_vlan_interface(*end.interface, {5, 1400})->mtu(), 1400U);
 }
 
 TEST_F(Ethernet, FollowsTheLink) {
