@@ -7,6 +7,7 @@
 
 #include "ipath/core/error.hpp"
 #include "ipath/fabric/subnet_manager.hpp"
+#include "ipath/ipath_pmd/link/cable.hpp"
 #include "ipath/ipath_pmd/link/shm_link.hpp"
 #include "ipath/ipath_pmd/port/soft_port.hpp"
 
@@ -55,10 +56,19 @@ void open_shm(OpenPort& entry, const PortOptions& options) {
             std::make_unique<SubnetManager>(*entry.port, SubnetManager::Options{.wanted = has_lower_guid});
 }
 
+void open_cable(OpenPort& entry, const PortOptions& options) {
+    auto link = ipath::open_cable(*entry.loop, options.target);
+    const Guid guid = options.guid.value_or(link->default_guid());
+    entry.port = make_soft_port(*entry.loop, options, std::move(link), guid);
+}
+
 void assemble(OpenPort& entry, const PortOptions& options) {
     switch (options.kind) {
     case LinkKind::shm:
         open_shm(entry, options);
+        break;
+    case LinkKind::cable:
+        open_cable(entry, options);
         break;
     default:
         throw SetupError{options.link() + " is not a link that this build has", "use shm:PATH", ENOTSUP};

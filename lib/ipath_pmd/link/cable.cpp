@@ -1,7 +1,5 @@
 #include "ipath/ipath_pmd/link/cable.hpp"
 
-#include "ipath/ipath_pmd/link/device_link.hpp"
-
 namespace ipath {
 namespace {
 
@@ -50,7 +48,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Link> open_cable(ControlLoop& loop, const std::string& device) {
+std::unique_ptr<DeviceLink> open_cable(ControlLoop& loop, const std::string& device) {
     return std::make_unique<DeviceLink>(
         loop, device, [](const EthernetDevice& port) { return std::make_unique<CableFraming>(port); });
 }

@@ -1,9 +1,11 @@
 #include "ipath/ipath_pmd/link/device_link.hpp"
 
-#include <rte_lcore.h>
+#include <rte_devargs.h>
+#include <rte_ethdev.h>
 
 #include "ipath/core/error.hpp"
 #include "ipath/core/log.hpp"
+#include "ipath/ipath_pmd/link/default_guid.hpp"
 
 namespace ipath {
 namespace {
@@ -55,6 +57,17 @@ DeviceLink::DeviceLink(ControlLoop& loop, const std::string& device,
     if (max_mtu_ < IBV_MTU_4096)
         log::info("{} has an MTU of {}, so the InfiniBand MTU is {}; {} would allow 4096", device_.name(),
                   device_.mtu(), mtu_bytes(max_mtu_), max_payload + framing_->overhead());
+}
+
+Guid DeviceLink::default_guid() const {
+    rte_eth_dev_info info{};
+    rte_eth_dev_info_get(device_.port(), &info);
+    // net_memif makes its address up at each start, but its two ends differ in their arguments.
+    const EthernetDevice::Mac mac = device_.mac();
+    const std::string mark = info.driver_name == std::string_view{"net_memif"}
+                                 ? std::string{rte_dev_devargs(info.device)->args}
+                                 : std::string{mac.begin(), mac.end()};
+    return guid_named(device_.name() + " with " + mark);
 }
 
 void DeviceLink::start() {

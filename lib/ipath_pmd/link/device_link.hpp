@@ -25,6 +25,9 @@ public:
     [[nodiscard]] ibv_mtu max_mtu() const override { return max_mtu_; }
     void report(Tally& tally) const override;
 
+    // It differs between devices, and is the same after a restart if the device's address is.
+    [[nodiscard]] Guid default_guid() const;
+
 private:
     struct Letter {
         Mesh* to;

@@ -10,18 +10,12 @@
 #include <sys/un.h>
 
 #include "ipath/core/error.hpp"
+#include "ipath/ipath_pmd/link/default_guid.hpp"
 
 namespace ipath {
 namespace {
 
 namespace fs = std::filesystem;
-
-// FNV-1a, because GUIDs must not change with the standard library.
-uint64_t stable_hash(std::string_view text) {
-    uint64_t hash = 0xcbf2'9ce4'8422'2325;
-    for (const char letter : text) hash = (hash ^ uint8_t(letter)) * 0x100'0000'01b3;
-    return hash;
-}
 
 FileDescriptor open_folder(const std::string& path) {
     const std::string folder = fs::absolute(path).parent_path();
@@ -149,15 +143,10 @@ FileDescriptor connect_to_listener(const std::string& path) {
 }
 
 ShmSeat ShmSeat::take(const std::string& path, const std::string& identity) {
-    std::array<char, 256> host{};
-    gethostname(host.data(), host.size() - 1);
     for (unsigned seat = 0;; ++seat) {
         const std::string name = fmt::format("seat {} of {}", seat, identity);
-        if (FileDescriptor lock = FolderLock{path, name}.take()) {
-            // A locally administered EUI-64.
-            const uint64_t hash = stable_hash(fmt::format("{} at {} on {}", name, path, host.data()));
-            return {Guid(uint64_t{0x02} << 56 | hash >> 8), std::move(lock)};
-        }
+        if (FileDescriptor lock = FolderLock{path, name}.take())
+            return {guid_named(fmt::format("{} at {}", name, path)), std::move(lock)};
     }
 }
 
