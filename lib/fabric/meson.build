@@ -1,4 +1,6 @@
 sources += files(
+  'crossbar.cpp',
+  'patch_panel.cpp',
   'port_options.cpp',
   'port_registry.cpp',
   'sm/administrator.cpp',
@@ -6,4 +8,7 @@ sources += files(
   'sm/multicast_groups.cpp',
   'sm/subnet.cpp',
   'subnet_manager.cpp',
+  'switch.cpp',
+  'switch_attributes.cpp',
+  'switch_port.cpp',
 )

@@ -77,6 +77,9 @@ struct SwitchInfo {  // 14.2.5.4
     static constexpr uint16_t id = UMAD_SM_ATTR_SWITCH_INFO;
     static constexpr uint8_t life_time_shift = 3;
     static constexpr uint8_t port_state_change_bit = 0x04;  // Writing 1 clears it.
+    // In capabilities.
+    static constexpr uint8_t enforces_inbound_bit = 0x80;
+    static constexpr uint8_t enforces_outbound_bit = 0x40;
     static constexpr uint8_t enhanced_port0_bit = 0x08;
 
     BigEndian<uint16_t> linear_capacity;

@@ -1,5 +1,7 @@
 unit_tests += {'name': 'fabric', 'sources': files(
   'cable_test.cpp',
+  'subnet_test.cpp',
+  'switch_test.cpp',
 ), 'dependencies': [
   cpp.find_library('rte_bus_vdev'),
   cpp.find_library('rte_net_ring'),
