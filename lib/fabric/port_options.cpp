@@ -3,6 +3,7 @@
 #include "ipath/core/error.hpp"
 #include "ipath/core/number.hpp"
 #include "ipath/fabric/port_registry.hpp"
+#include "ipath/ipath_pmd/verbs/verbs_port.hpp"
 
 namespace ipath {
 namespace {
@@ -68,6 +69,9 @@ void PortOptions::validate() const {
     if (kind != LinkKind::shm && crc == false)
         throw SetupError{link() + " always has CRCs", "leave crc out; it is for shm links"};
     if (kind != LinkKind::verbs) return;
+    verbs::PortName::parse(target);
+    if (sm == SubnetManager::on)
+        throw SetupError{"we never run a subnet manager on a real fabric", "leave sm out, and use OpenSM"};
     if (guid) throw SetupError{"a real adapter has its own GUID", "leave guid out"};
     if (capture) throw SetupError{"a real adapter's packets cannot be captured here", "leave capture out"};
 }

@@ -10,6 +10,7 @@
 #include "ipath/ipath_pmd/link/cable.hpp"
 #include "ipath/ipath_pmd/link/shm_link.hpp"
 #include "ipath/ipath_pmd/port/soft_port.hpp"
+#include "ipath/ipath_pmd/verbs/verbs_port.hpp"
 
 namespace ipath {
 namespace {
@@ -70,8 +71,9 @@ void assemble(OpenPort& entry, const PortOptions& options) {
     case LinkKind::cable:
         open_cable(entry, options);
         break;
-    default:
-        throw SetupError{options.link() + " is not a link that this build has", "use shm:PATH", ENOTSUP};
+    case LinkKind::verbs:
+        entry.port = verbs::open_port(*entry.loop, verbs::PortName::parse(options.target));
+        break;
     }
     if (options.sm == SmChoice::on) entry.subnet_manager = std::make_unique<SubnetManager>(*entry.port);
 }

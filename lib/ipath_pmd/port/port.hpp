@@ -109,6 +109,16 @@ public:
     virtual void send(const Mad& mad, const MadAddress& to) = 0;
 };
 
+// The SA keeps one membership for a port, however many programs use it. While this lives, a leave by the
+// port's other users does not end ours.
+class SharedMembership : Pinned {
+public:
+    virtual ~SharedMembership() = default;
+
+    // If so, do not tell the SA to leave, which could silence the others: just destroy this.
+    [[nodiscard]] virtual bool is_shared() const = 0;
+};
+
 // An InfiniBand port, of the software HCA or of a real one. It belongs to its control loop, and outlives the
 // agents, channels and subscriptions that it gives out.
 class Port : Pinned {
@@ -138,6 +148,15 @@ public:
     virtual std::unique_ptr<ConnectedChannel> open_connected(const ConnectedOptions& options);
     virtual std::unique_ptr<ProtectionDomain> open_domain();
     virtual std::unique_ptr<VerbsQueue> open_queue();
+
+    // For a full member, or a send-only full member. Null where the port has no other users.
+    virtual std::unique_ptr<SharedMembership> share_membership(const Gid& /*mgid*/, Pkey,
+                                                               bool /*send_only*/) {
+        return nullptr;
+    }
+    // Whether datagram channels fill in the checksums of IPv4 packets whose ol_flags ask for it, and mark
+    // those that arrive with good ones.
+    [[nodiscard]] virtual bool offloads_checksums() const { return false; }
 
 protected:
     Port(ControlLoop& loop, std::string name) : loop_{loop}, name_{std::move(name)} {}

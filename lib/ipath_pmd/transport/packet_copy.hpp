@@ -19,15 +19,19 @@ namespace ipath {
     }
 }
 
+// Zero for an mbuf with one reference and one segment.
+inline uint32_t shared_or_chained(const rte_mbuf* packet) {
+    static_assert(offsetof(rte_mbuf, nb_segs) == offsetof(rte_mbuf, refcnt) + 2);
+    return load<uint32_t>(&packet->refcnt) ^ 0x0001'0001;
+}
+
 // Frees a burst with one mempool call if its mbufs turn out to be plain ones from one pool.
 class BulkFree {
 public:
     explicit BulkFree(const rte_mbuf* first) : pool_{first->pool} {}
 
     void note(const rte_mbuf* packet) {
-        static_assert(offsetof(rte_mbuf, nb_segs) == offsetof(rte_mbuf, refcnt) + 2);
-        constexpr uint32_t one_reference_one_segment = 0x0001'0001;
-        unusual_ |= (load<uint32_t>(&packet->refcnt) ^ one_reference_one_segment) |
+        unusual_ |= shared_or_chained(packet) |
                     (packet->ol_flags & (RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL)) |
                     (reinterpret_cast<uintptr_t>(packet->pool) ^ reinterpret_cast<uintptr_t>(pool_));
     }
