@@ -50,6 +50,7 @@ class MadSeats::Seat final : public GroupSeat {
 public:
     explicit Seat(MadSeats& seats) : seats_{seats} {}
     ~Seat() override {
+        stop_sharing();
         if (held_) seats_.transactions_.tell(leave_request());
     }
 
@@ -65,6 +66,7 @@ public:
     }
 
     Subscription leave(std::function<void()> done) override {
+        stop_sharing();
         if (!held_) return {};
         const Mad request = leave_request();
         held_.reset();
@@ -74,6 +76,21 @@ public:
     void forget() override { held_.reset(); }
 
 private:
+    // The port's other users, if it has any, use its first GID and are never non-members.
+    void start_sharing(const McMemberRecord& record, uint8_t join_state) {
+        Port& port = seats_.port_;
+        if (!shared_ && record.port_gid.guid() == port.attributes().guid() &&
+            join_state != UMAD_SA_MCM_JOIN_STATE_SEND_ONLY_NON_MEMBER)
+            shared_ = port.share_membership(record.mgid, record.pkey.get(),
+                                            join_state != UMAD_SA_MCM_JOIN_STATE_FULL_MEMBER);
+    }
+
+    // The last of them to go tells the SA.
+    void stop_sharing() {
+        if (shared_ && shared_->is_shared()) held_.reset();
+        shared_.reset();
+    }
+
     [[nodiscard]] Mad leave_request() const {
         return make_sa_request(UMAD_SA_METHOD_DELETE, naming_components, held_.value());
     }
@@ -95,11 +112,12 @@ private:
 
     void send_join(const JoinRequest& request, uint8_t join_state, SaClient::Answer<Group> answer) {
         const McMemberRecord record = member_record(request, join_state);
-        const auto heard = [this, record,
+        const auto heard = [this, record, join_state,
                             answer = std::move(answer)](const tl::expected<SaMad, SaError>& response) {
             // After a timeout, it may be only the answers that were lost.
             if (response || response.error().kind == SaError::Kind::timeout) held_ = record;
             if (response) held_->mgid = response->get<McMemberRecord>().mgid;  // The SA may have chosen it.
+            if (held_) start_sharing(*held_, join_state);
             answer(response.and_then(
                 [&](const SaMad& mad) { return to_group(mad.get<McMemberRecord>(), record.port_gid); }));
         };
@@ -110,6 +128,7 @@ private:
 
     MadSeats& seats_;
     std::optional<McMemberRecord> held_;
+    std::unique_ptr<SharedMembership> shared_;
     Subscription transaction_;
 };
 

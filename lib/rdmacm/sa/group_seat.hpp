@@ -24,7 +24,7 @@ class MadSeats : ipath::Pinned {
 public:
     static constexpr size_t max_in_flight = 16;
 
-    explicit MadSeats(ipath::Port& port) : transactions_{port, max_in_flight} {}
+    explicit MadSeats(ipath::Port& port) : port_{port}, transactions_{port, max_in_flight} {}
 
     std::unique_ptr<GroupSeat> make();
     // There may be a new SA, with other capabilities.
@@ -34,6 +34,7 @@ public:
 private:
     class Seat;
 
+    ipath::Port& port_;
     Transactions transactions_;
     std::optional<uint8_t> send_only_state_;
 };
