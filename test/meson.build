@@ -17,6 +17,9 @@ test_support = declare_dependency(
 
 # Each folder adds {'name': ..., 'sources': ..., and optionally 'dependencies': ...}.
 unit_tests = []
+subdir('mock_verbs')
+subdir('unit/conformance')
+subdir('unit/verbs')
 subdir('unit/core')
 subdir('unit/fabric')
 subdir('unit/inet')

@@ -1,0 +1,1 @@
+unit_tests += {'name': 'verbs', 'sources': files('provider_test.cpp'), 'dependencies': [conformance_cases, mock_verbs]}
