@@ -1,2 +1,3 @@
 executable('bench_crc', 'crc.cpp', dependencies: [ipath, dependency('benchmark')])
 executable('core_distance', 'core_distance.cpp', dependencies: dependency('threads'))
+executable('bench_verbs', files('verbs/idle_provider.cpp', 'verbs/main.cpp'), dependencies: [ipath, mock_verbs])
