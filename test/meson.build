@@ -26,6 +26,7 @@ subdir('unit/inet')
 subdir('unit/link')
 subdir('unit/management')
 subdir('unit/wire')
+subdir('unit/ib_cm')
 
 foreach unit : unit_tests
   test(unit['name'],

@@ -4,4 +4,6 @@ sources += files(
   'sa/paths.cpp',
   'sa/transactions.cpp',
   'sa_client.cpp',
+  'ib_cm.cpp',
 )
+subdir('ib_cm')

@@ -1,9 +1,8 @@
 #include "ipath/rdmacm/sa_client.hpp"
 
-#include <mutex>
-
 #include <fmt/core.h>
 
+#include "ipath/core/one_each.hpp"
 #include "ipath/rdmacm/sa/memberships.hpp"
 #include "ipath/rdmacm/sa/paths.hpp"
 
@@ -76,15 +75,7 @@ std::string to_string(const SaError& error) {
 }
 
 std::shared_ptr<SaClient> SaClient::of(const std::shared_ptr<Port>& port) {
-    // Ports of different loops share the list.
-    static std::mutex mutex;
-    static std::map<const Port*, std::weak_ptr<SaClient>> clients;
-
-    const std::scoped_lock lock{mutex};
-    std::erase_if(clients, [](const auto& entry) { return entry.second.expired(); });
-    std::shared_ptr<SaClient> client = clients[port.get()].lock();
-    if (!client) clients[port.get()] = client = std::make_shared<PortSaClient>(port);
-    return client;
+    return ipath::one_for<SaClient>(port.get(), [&] { return std::make_shared<PortSaClient>(port); });
 }
 
 }  // namespace rdmacm

@@ -7,7 +7,8 @@ namespace ipath {
 namespace {
 
 constexpr Duration tend_interval = 50ms;
-constexpr size_t max_frame_backlog = 4096;
+// Enough for the messages of ten thousand connections that are all made at once.
+constexpr size_t max_frame_backlog = 32768;
 // Past this, the peer is asking for rings without reading the answers.
 constexpr size_t max_backlog = 2 * max_frame_backlog;
 

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <list>
+#include <unordered_map>
+
+#include "ipath/rdmacm/ib_cm/connection_state.hpp"
+
+namespace rdmacm::ib_cm {
+
+// A port's connections: it makes them, and finds the one that each message is for.
+class ConnectionTable : ipath::Pinned {
+public:
+    explicit ConnectionTable(Post& post) : post_{post} {}
+
+    std::unique_ptr<Connection> connect(const ConnectRequest& request, Connection::Handler handler);
+    void receive(const Mad& mad, const ipath::MadAddress& from);
+    [[nodiscard]] size_t size() const { return connections_.size(); }
+
+    // For the connections themselves.
+
+    [[nodiscard]] Post& post() const { return post_; }
+    [[nodiscard]] Guid ca_guid() const { return post_.port->attributes().node_guid; }
+
+    // A peer's adapter GUID with its ID finds duplicates, and with its QPN, stale connections.
+    template <class Number>
+    ipath::Subscription index(Guid guid, Number number, ConnectionState& connection) {
+        const auto [entry, added] = by_remote_.emplace(key(guid, number), &connection);
+        return added ? ipath::Subscription{[this, entry = entry] { by_remote_.erase(entry); }}
+                     : ipath::Subscription{};
+    }
+    template <class Number>
+    [[nodiscard]] ConnectionState* find(Guid guid, Number number) const {
+        const auto entry = by_remote_.find(key(guid, number));
+        return entry == by_remote_.end() ? nullptr : entry->second;
+    }
+
+    // Offers a connection that is only waiting out its timewait for eviction.
+    ipath::Subscription linger(ConnectionState& connection);
+    void erase(const ConnectionState& connection) { connections_.erase(connection.id()); }
+
+private:
+    using RemoteKey = std::pair<Guid, uint64_t>;
+    static RemoteKey key(Guid guid, CommId id) { return {guid, ipath::raw(id)}; }
+    static RemoteKey key(Guid guid, ipath::Qpn qpn) { return {guid, uint64_t{1} << 32 | ipath::raw(qpn)}; }
+
+    template <class... Rest>
+    std::unique_ptr<Connection> add(const ConnectRequest& request, const Rest&... rest);
+    bool make_room();
+    void on_req(const Mad& mad, const ipath::MadAddress& from);
+    [[nodiscard]] std::optional<RejectReason> fault_in(const ConnectRequest& request,
+                                                       const ipath::MadAddress& from) const;
+    [[nodiscard]] ConnectionState* addressee_of(const Mad& mad) const;
+
+    Post& post_;
+    std::map<RemoteKey, ConnectionState*> by_remote_;
+    std::list<ConnectionState*> lingering_;
+    std::unordered_map<CommId, std::unique_ptr<ConnectionState>> connections_;
+};
+
+}  // namespace rdmacm::ib_cm

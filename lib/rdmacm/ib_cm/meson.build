@@ -1,0 +1,8 @@
+sources += files(
+  'codec.cpp',
+  'connection_state.cpp',
+  'connection_table.cpp',
+  'lookups.cpp',
+  'post.cpp',
+  'transitions.cpp',
+)

@@ -1,0 +1,3 @@
+unit_tests += {'name': 'ib_cm', 'sources': files(
+  'ib_cm_test.cpp',
+)}
