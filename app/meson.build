@@ -1,1 +1,2 @@
 subdir('ipath-fabric')
+subdir('ipath-run')

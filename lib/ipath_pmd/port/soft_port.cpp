@@ -96,6 +96,7 @@ SoftPort::~SoftPort() = default;
 const PortAttributes& SoftPort::attributes() const { return state_->node.attributes(); }
 Link& SoftPort::link() const { return *state_->link; }
 KeyViolations& SoftPort::violations() { return state_->node.violations(); }
+uint32_t SoftPort::capabilities() const { return state_->node.port(only_port).info.capabilities.get(); }
 void SoftPort::send_control(Bytes packet) { state_->node.send(packet); }
 
 std::string SoftPort::why_down() const {

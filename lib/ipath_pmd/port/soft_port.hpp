@@ -21,6 +21,8 @@ public:
 
     [[nodiscard]] Link& link() const;
     [[nodiscard]] KeyViolations& violations();
+    // PortInfo's CapabilityMask.
+    [[nodiscard]] uint32_t capabilities() const;
 
     // Sends a packet by the control path. One for our own LID loops back, in a later turn, and a multicast
     // goes both ways.
