@@ -77,6 +77,11 @@ public:
     void reclaim();
     // Waits until everything retired has been freed: for an owner that is about to go.
     void drain();
+    // The same, and waits for the bursts under way even if nothing has been retired.
+    void synchronize() {
+        retire(nullptr);
+        drain();
+    }
 
 private:
     friend class Gate;
