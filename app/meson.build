@@ -1,2 +1,3 @@
 subdir('ipath-fabric')
 subdir('ipath-run')
+subdir('ipoib-fwd')

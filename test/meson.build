@@ -25,6 +25,7 @@ subdir('unit/fabric')
 subdir('unit/inet')
 subdir('unit/link')
 subdir('unit/management')
+subdir('unit/router')
 subdir('unit/wire')
 subdir('unit/ib_cm')
 

@@ -1,0 +1,26 @@
+#include "config/infiniband.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+namespace ipath::router {
+
+InfinibandOptions::InfinibandOptions(const PortConfig& config) {
+    for (const auto& [key, value] : config.attachment.infiniband) set(key, value);
+    port.identity = config.name;
+}
+
+std::string InfinibandOptions::set(std::string_view key, std::string_view value) {
+    if (std::ranges::count(PortOptions::keys, key) > 0)
+        port.set(key, value);
+    else
+        interface.set(key, value);
+    if (key == "guid" && port.guid) return fmt::format("{:#018x}", raw(*port.guid));
+    if (key == "pkey" && interface.pkey) return fmt::format("{:#06x}", raw(*interface.pkey));
+    if (key == "mtu" && interface.mtu) return std::to_string(*interface.mtu);
+    if (key == "gid") return to_string(inet::IpAddress::parse(value));
+    return std::string{value};
+}
+
+}  // namespace ipath::router
