@@ -67,6 +67,8 @@ private:
             probe_.reset();
             sweep_within({});
         }
+        // Until now our switch had nowhere to send its traps.
+        if (event == PortEvent::active && switch_) sweep_within({});
         if (event == PortEvent::active || event == PortEvent::sm_change) identify_master();
     }
 
