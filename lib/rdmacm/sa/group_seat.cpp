@@ -68,9 +68,10 @@ public:
     Subscription leave(std::function<void()> done) override {
         stop_sharing();
         if (!held_) return {};
-        const Mad request = leave_request();
-        held_.reset();
-        return seats_.transactions_.submit(request, [done = std::move(done)](const auto&) { done(); });
+        return seats_.transactions_.submit(leave_request(), [this, done = std::move(done)](const auto&) {
+            held_.reset();
+            done();
+        });
     }
 
     void forget() override { held_.reset(); }
