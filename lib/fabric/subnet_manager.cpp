@@ -59,7 +59,7 @@ public:
         sweep_within({});
     }
 
-    [[nodiscard]] bool is_master() const { return master_ != nullptr; }
+    [[nodiscard]] bool is_master() const { return master_ && !retired_; }
 
 private:
     void hear(PortEvent event) {
@@ -104,6 +104,7 @@ private:
     void sweep() {
         link_visits_.clear();
         node_visit_ = {};
+        if (retired_ && master_ && master_->resign()) return sweep_within(sweep_interval);
         if (!is_wanted()) return master_.reset();
         sweep_within(sweep_interval);
         node_visit_ = visit_own_node();

@@ -3,6 +3,12 @@
 #include "ipath/core/log.hpp"
 
 namespace ipath::sm {
+namespace {
+
+// We keep no secret, and OpenSM logs an error for a subnet manager whose SM_Key is not its own.
+constexpr uint64_t opensm_default_key = 1;
+
+}  // namespace
 
 Master::Master(Port& port, MadRequester& smps, Subnet& subnet, ibv_mtu broadcast_mtu,
                std::optional<Switch> own_switch, std::function<void()> trapped)
@@ -13,7 +19,7 @@ Master::Master(Port& port, MadRequester& smps, Subnet& subnet, ibv_mtu broadcast
       trapped_{std::move(trapped)},
       groups_{broadcast_mtu, own_switch ? own_switch->multicast_capacity : MulticastGroups::max_groups,
               std::bind_front(&Master::write_multicast_block, this)},
-      administrator_{port, subnet, groups_} {
+      administrator_{std::in_place, port, subnet, groups_} {
     const std::array<uint8_t, 2> classes{UMAD_CLASS_SUBN_DIRECTED_ROUTE, UMAD_CLASS_SUBN_LID_ROUTED};
     for (size_t i = 0; i < classes.size(); ++i)
         agents_[i] = port.open_agent(
@@ -26,6 +32,11 @@ Master::Master(Port& port, MadRequester& smps, Subnet& subnet, ibv_mtu broadcast
 
 Master::~Master() { subnet_.endpoints.clear(); }
 
+bool Master::resign() {
+    administrator_.reset();
+    return std::exchange(agents_.back(), nullptr) != nullptr;
+}
+
 void Master::hear(MadAgent& agent, const Mad& request, const MadAddress& from) {
     Mad response = response_to(request);
     if (request.header.method == UMAD_METHOD_TRAP) {
@@ -35,9 +46,11 @@ void Master::hear(MadAgent& agent, const Mad& request, const MadAddress& from) {
         // Subnet managers find each other by directed route. We are about to give way to this one, and if it
         // took us for the master it would stand by until its polls had timed out.
         const SmState state = request.header.is_directed() ? SmState::not_active : SmState::master;
-        response.as<Smp>().put(MarkedSmInfo{
-            {.guid = port_.attributes().guid(), .activity = ++activity_, .priority_state = {0, raw(state)}},
-            MarkedSmInfo::our_mark});
+        response.as<Smp>().put(MarkedSmInfo{{.guid = port_.attributes().guid(),
+                                             .key = opensm_default_key,
+                                             .activity = ++activity_,
+                                             .priority_state = {0, raw(state)}},
+                                            MarkedSmInfo::our_mark});
     } else {
         response = response_to(request, UMAD_STATUS_ATTR_NOT_SUPPORTED);
     }

@@ -34,6 +34,9 @@ public:
     // The result says whether other ports now have to reregister, because the groups' MTU has gone down.
     bool add(const Endpoint& endpoint);
     void remove_behind(uint8_t exit);
+    // Stops all but the answers to directed SMInfo queries, which a successor that has seen our IsSM may be
+    // about to send. False if it had already.
+    bool resign();
 
 private:
     void hear(MadAgent& agent, const Mad& request, const MadAddress& from);
@@ -49,7 +52,7 @@ private:
     std::optional<Switch> switch_;
     std::function<void()> trapped_;
     MulticastGroups groups_;
-    Administrator administrator_;
+    std::optional<Administrator> administrator_;
     std::array<std::unique_ptr<MadAgent>, 2> agents_;
     std::map<std::pair<uint16_t, uint32_t>, Subscription> writes_;  // By attribute and modifier.
     uint32_t activity_ = 0;
