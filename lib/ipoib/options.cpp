@@ -1,10 +1,9 @@
 #include "ipath/ipoib/options.hpp"
 
-#include <charconv>
-
 #include <fmt/core.h>
 
 #include "ipath/core/error.hpp"
+#include "ipath/core/number.hpp"
 #include "ipath/inet/address.hpp"
 
 namespace ipoib {
@@ -12,17 +11,8 @@ namespace {
 
 using ipath::SetupError;
 
-// Decimal, or hex after 0x.
-std::optional<uint32_t> number(std::string_view text) {
-    const bool hex = text.starts_with("0x") || text.starts_with("0X");
-    if (hex) text.remove_prefix(2);
-    uint32_t value = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), value, hex ? 16 : 10);
-    return error == std::errc{} && end == text.end() ? std::optional{value} : std::nullopt;
-}
-
 ipath::Pkey parse_pkey(std::string_view text) {
-    const auto value = number(text);
+    const auto value = ipath::parse_number<uint32_t>(text);
     if (!value || *value > UINT16_MAX || !is_valid(ipath::Pkey(*value)))
         throw SetupError{fmt::format("\"{}\" is not a P_Key", text),
                          "use 0x0001 to 0x7fff or 0x8001 to 0xffff"};
@@ -36,7 +26,7 @@ Mode parse_mode(std::string_view text) {
 }
 
 uint32_t parse_mtu(std::string_view text) {
-    const auto value = number(text);
+    const auto value = ipath::parse_number<uint32_t>(text);
     if (!value || *value < Options::min_mtu || *value > Options::max_datagram_mtu)
         throw SetupError{fmt::format("\"{}\" is not an MTU that IPoIB can have", text),
                          fmt::format("use {} to {}", Options::min_mtu, Options::max_datagram_mtu)};
