@@ -64,6 +64,7 @@ struct ScriptedSa : testing::Test, EmptyLab {
         requests.clear();
         loop.run_for(span);
         std::vector<uint8_t> methods;
+        methods.reserve(requests.size());
         for (const Mad& request : requests) methods.push_back(request.header.method);
         return methods;
     }
