@@ -43,6 +43,7 @@ struct Node : testing::Test, NodeHardware {
         sent.clear();
         node.receive(1, make_datagram(headers, qkey, qpn, bytes_of(mad)));
         std::vector<Mad> mads;
+        mads.reserve(sent.size());
         for (const Packet& packet : sent) mads.push_back(mad_in(packet));
         return mads;
     }
