@@ -5,5 +5,7 @@ sources += files(
   'sa/transactions.cpp',
   'sa_client.cpp',
   'ib_cm.cpp',
+  'rdma_cm.cpp',
 )
 subdir('ib_cm')
+subdir('rdma_cm')
