@@ -20,6 +20,7 @@ namespace {
 using namespace ipath;  // NOLINT(google-build-using-namespace)
 namespace fs = std::filesystem;
 
+constexpr Duration link_patience = 1s;
 constexpr int failed_to_start = 125;
 constexpr int command_not_found = 127;
 
@@ -61,6 +62,7 @@ int serve(const PortOptions& options, Duration wait, const std::vector<std::stri
     const TemporaryFolder folder;
     const run::UmadServer server{*port, folder.path()};
     preload_stand_in(folder);
+    loop.run_until([&] { return port->attributes().state != IBV_PORT_DOWN; }, link_patience);
     loop.run_until([&] { return port->attributes().state == IBV_PORT_ACTIVE; }, wait);
     if (port->attributes().state == IBV_PORT_DOWN)
         log::warning("{} is down: {}", port->name(), port->why_down());
