@@ -53,6 +53,9 @@ struct ConnectedOptions {
     uint32_t max_message = largest_message;
     // The most packets that one connection holds. Each costs it 24 bytes, in use or not.
     uint32_t backlog = 64;
+
+    // Throws a SetupError for a size that is out of range.
+    void validate() const;
 };
 
 // Everything here but the queues' own calls belongs to the control lcore.

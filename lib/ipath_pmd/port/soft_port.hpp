@@ -18,6 +18,9 @@ public:
     std::unique_ptr<MadAgent> open_agent(MadAgent::Options options) override;
     // Defined beside the channel, in transport/.
     std::unique_ptr<DatagramChannel> open_datagram(const DatagramOptions& options) override;
+    std::unique_ptr<ConnectedChannel> open_connected(const ConnectedOptions& options) override;
+    std::unique_ptr<ProtectionDomain> open_domain() override;
+    std::unique_ptr<VerbsQueue> open_queue() override;
 
     [[nodiscard]] Link& link() const;
     [[nodiscard]] KeyViolations& violations();

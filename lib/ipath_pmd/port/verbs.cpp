@@ -1,5 +1,7 @@
 #include "ipath/ipath_pmd/port/verbs.hpp"
 
+#include <fmt/core.h>
+
 #include "ipath/core/error.hpp"
 #include "ipath/ipath_pmd/port/connected_channel.hpp"
 
@@ -15,6 +17,16 @@ SetupError no_transport(const Port& port) {
 std::unique_ptr<ConnectedChannel> Port::open_connected(const ConnectedOptions&) { throw no_transport(*this); }
 std::unique_ptr<ProtectionDomain> Port::open_domain() { throw no_transport(*this); }
 std::unique_ptr<VerbsQueue> Port::open_queue() { throw no_transport(*this); }
+
+void ConnectedOptions::validate() const {
+    constexpr uint32_t largest_backlog = 4096;
+    if (max_message < sizeof(PayloadTag) || max_message > largest_message)
+        throw SetupError{fmt::format("messages of up to {} bytes", max_message),
+                         fmt::format("use {} to {}", sizeof(PayloadTag), largest_message)};
+    if (backlog == 0 || backlog > largest_backlog)
+        throw SetupError{fmt::format("a backlog of {} packets", backlog),
+                         fmt::format("use 1 to {}", largest_backlog)};
+}
 
 ibv_ah_attr to_ah_attr(const AddressVector& path, const PortAttributes& port) {
     ibv_ah_attr attributes{.dlid = raw(path.dlid),

@@ -86,10 +86,7 @@ size_t SoftDatagramSender::send(Burst packets, const Departure* departures) {
     const auto drop = [this](DatagramSendDrop reason) { return drops_.add(reason), true; };
     const uint32_t body = packet->pkt_len - frame_header_;
     if (body > mtu_ - sizeof(PayloadTag)) return drop(DatagramSendDrop::too_long);
-    uint32_t chained = 0;
-    for (const rte_mbuf* segment = packet; segment != nullptr; segment = segment->next)
-        chained += segment->data_len;
-    if (chained < packet->pkt_len) return drop(DatagramSendDrop::bad_chain);
+    if (!is_whole(packet)) return drop(DatagramSendDrop::bad_chain);
 
     const SoftDestination& to = destination_of(departure);
     if (to.qpn == Qpn::multicast)

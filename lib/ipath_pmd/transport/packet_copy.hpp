@@ -25,6 +25,14 @@ inline uint32_t shared_or_chained(const rte_mbuf* packet) {
     return load<uint32_t>(&packet->refcnt) ^ 0x0001'0001;
 }
 
+// Whether a chain holds as many bytes as its pkt_len says.
+inline bool is_whole(const rte_mbuf* packet) {
+    uint32_t chained = 0;
+    for (const rte_mbuf* segment = packet; segment != nullptr; segment = segment->next)
+        chained += segment->data_len;
+    return chained >= packet->pkt_len;
+}
+
 // Frees a burst with one mempool call if its mbufs turn out to be plain ones from one pool.
 class BulkFree {
 public:

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "ipath/ipath_pmd/port/connected_channel.hpp"
+#include "ipath/ipath_pmd/transport/engine.hpp"
+#include "ipath/ipath_pmd/transport/packet_copy.hpp"
+
+// The send and receive queues of the software HCA's connected channel.
+namespace ipath {
+
+class ConnectionQp final : public Qp {
+public:
+    ConnectionQp(Engine& engine, const Requester::Shape& shape)
+        : Qp{engine, Service::rc, shape, nullptr, nullptr} {}
+
+    [[nodiscard]] uint32_t activity() const { return uint32_t(messages_.get()); }
+    void note_activity() { messages_.add(); }
+    // The message under way, or null if it is being dropped.
+    [[nodiscard]] Owned<rte_mbuf>& partial() { return partial_; }
+    [[nodiscard]] PayloadTag& partial_tag() { return partial_tag_; }
+
+private:
+    void flush_receives() override { partial_.reset(); }
+    void discard_receives() override { partial_.reset(); }
+    void announce(uint32_t events) override;
+
+    Counter messages_;
+    Owned<rte_mbuf> partial_;
+    PayloadTag partial_tag_{};
+};
+
+class SoftConnection final : public QpHandle<Connection, ConnectionQp> {
+public:
+    using QpHandle::QpHandle;
+    [[nodiscard]] uint32_t activity() const override { return core().activity(); }
+    [[nodiscard]] bool is_drained() const override { return !core().is_busy(); }
+};
+
+class SoftConnectedSender final : public ConnectedSender {
+public:
+    SoftConnectedSender(SoftPort& port, const ConnectedOptions& options, size_t queue);
+
+    size_t send(Burst packets, const ConnectedDeparture* departures) override;
+
+    [[nodiscard]] Engine& engine() { return engine_; }
+    [[nodiscard]] std::unique_ptr<Connection> open();
+
+private:
+    size_t send_run(ConnectionQp& qp, Burst packets, const ConnectedDeparture* departures);
+    size_t bypass(ConnectionQp& qp, const Engine::Way& way, Burst packets,
+                  const ConnectedDeparture* departures);
+    bool enqueue(ConnectionQp& qp, const Engine::Way& way, rte_mbuf* packet, PayloadTag tag);
+    void listen();
+
+    Engine engine_;
+    uint16_t frame_header_;
+    uint32_t max_body_;
+    uint32_t backlog_;
+    Instant next_listen_;
+};
+
+class SoftConnectedReceiver final : public DatagramReceiver {
+public:
+    SoftConnectedReceiver(SoftPort& port, const ConnectedOptions& options, size_t queue);
+
+    size_t receive(Burst room, Arrival* arrivals) override;
+
+    [[nodiscard]] Engine& engine() { return engine_; }
+    [[nodiscard]] std::unique_ptr<Connection> open();
+
+private:
+    size_t hear(Burst room, Arrival* arrivals);
+    rte_mbuf* hear_unusual(Bytes bytes, Arrival& arrival);
+
+    Engine engine_;
+    MbufSupply supply_;
+    uint16_t frame_header_;
+    uint32_t max_message_;
+};
+
+}  // namespace ipath
