@@ -6,13 +6,24 @@
 #include <fmt/core.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <unistd.h>
 
 #include "ipath/core/error.hpp"
 
 namespace ipath {
 namespace {
 constexpr const char* more_memory = "reserve more hugepages, or raise EAL's -m";
+
+// Without hugepages, a mempool gives an mbuf of over half a page a page to itself, so that the headers of all
+// its packets compete for a few cache sets. Mbufs just larger than a page are packed, and so staggered.
+uint16_t padding_for(uint16_t frame_room) {
+    const size_t page = getpagesize();
+    const size_t size = sizeof(rte_mbuf) + RTE_PKTMBUF_HEADROOM + frame_room;
+    if (rte_eal_has_hugepages() != 0 || size <= page / 2 || size >= page) return 0;
+    return round_up(page - size, RTE_CACHE_LINE_SIZE);
 }
+
+}  // namespace
 
 Eal::Eal(int& argc, char**& argv) {
     const int parsed = rte_eal_init(argc, argv);
@@ -32,7 +43,7 @@ std::string unique_name(std::string_view stem) {
 
 Owned<rte_mempool> make_pool(std::string_view stem, unsigned mbufs, uint16_t frame_room, int socket) {
     const unsigned cache = std::min(256U, mbufs / 8);
-    if (auto* pool = rte_pktmbuf_pool_create(unique_name(stem).c_str(), mbufs, cache, 0,
+    if (auto* pool = rte_pktmbuf_pool_create(unique_name(stem).c_str(), mbufs, cache, padding_for(frame_room),
                                              frame_room + RTE_PKTMBUF_HEADROOM, socket))
         return Owned<rte_mempool>{pool};
     throw SetupError::from_errno(
