@@ -1,4 +1,6 @@
 executable('bench_crc', 'crc.cpp', dependencies: [ipath, dependency('benchmark')])
 executable('core_distance', 'core_distance.cpp', dependencies: dependency('threads'))
 executable('bench_verbs', files('verbs/idle_provider.cpp', 'verbs/main.cpp'), dependencies: [ipath, mock_verbs])
-executable('bench_route_table', 'route_table.cpp', dependencies: [router, dependency('benchmark')])
+executable('bench_router', 'eal_main.cpp', 'forwarding.cpp', 'route_table.cpp',
+  dependencies: [router, dependency('benchmark')],
+)

@@ -86,13 +86,13 @@ struct Ours {
     RouteTable table{loop, [](PortId, const IpAddress&) { return nullptr; }};
 };
 
-// With the narrowest entries that hold these routes, and no more groups than they need.
+// With the narrowest entries that hold these routes. rte_fib6 reserves about twice the groups that it fills.
 struct RteFib {
     RteFib() {
         rte_fib_conf config{.type = RTE_FIB_DIR24_8, .max_routes = full_v4};
         config.dir24_8 = {.nh_sz = RTE_FIB_DIR24_8_2B, .num_tbl8 = 64};
         rte_fib6_conf config6{.type = RTE_FIB6_TRIE, .max_routes = full_v6};
-        config6.trie = {.nh_sz = RTE_FIB6_TRIE_4B, .num_tbl8 = full_v6};
+        config6.trie = {.nh_sz = RTE_FIB6_TRIE_4B, .num_tbl8 = 2 * full_v6 + full_v6 / 4};
         v4.reset(rte_fib_create("v4", SOCKET_ID_ANY, &config));
         v6.reset(rte_fib6_create("v6", SOCKET_ID_ANY, &config6));
         check(v4 && v6, "creating rte_fib");
@@ -102,9 +102,11 @@ struct RteFib {
         for (size_t i = 0; i < routes.size(); ++i) {
             const auto& [address, length] = routes[i];
             const uint8_t* bytes = address.wire().data();
-            check((address.is_v4() ? rte_fib_add(v4.get(), host_order(bytes), length, 1 + i % next_hops)
-                                   : rte_fib6_add(v6.get(), bytes, length, 1 + i % next_hops)) == 0,
-                  "adding to rte_fib");
+            const int result = address.is_v4()
+                                   ? rte_fib_add(v4.get(), host_order(bytes), length, 1 + i % next_hops)
+                                   : rte_fib6_add(v6.get(), bytes, length, 1 + i % next_hops);
+            if (result != 0)
+                throw SetupError::from_errno(-result, "add " + to_string(routes[i]) + " to rte_fib");
         }
     }
 
@@ -209,14 +211,3 @@ BENCHMARK(look_up_rte_fib6)->Arg(1000)->Arg(full_v6);
 
 }  // namespace
 }  // namespace ipath::router
-
-// Google Benchmark takes its options, and the rest are EAL's: -l 0 --no-pci --no-huge -m 2048
-int main(int argc, char** argv) try {
-    benchmark::Initialize(&argc, argv);
-    const ipath::Eal eal{argc, argv};
-    benchmark::RunSpecifiedBenchmarks();
-    return 0;
-} catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    return 1;
-}

@@ -21,6 +21,7 @@ router_library = static_library('ipoib-fwd',
     'datapath/lane.cpp',
     'datapath/prefix_trie.cpp',
     'datapath/punts.cpp',
+    'datapath/run.cpp',
     'datapath/worker.cpp',
   ),
   dependencies: [

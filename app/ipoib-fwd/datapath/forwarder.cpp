@@ -37,8 +37,7 @@ void Forwarder::forward(Lane& ingress, Burst packets) {
     if (fib_.large.load(std::memory_order_relaxed))
         routes.prefetch(packets.size(), [&](size_t i) { return key_of(packets[i]); });
     if (!ingress.clamps_mss.load(std::memory_order_relaxed)) [[likely]] {
-        const size_t done = family_of(packets[0]) == Family::v4 ? forward_run<Family::v4>(routes, packets)
-                                                                : forward_run<Family::v6>(routes, packets);
+        const size_t done = forward_run(routes, packets);
         if (done == packets.size()) [[likely]]
             return;
         packets = packets.subspan(done);
@@ -47,40 +46,17 @@ void Forwarder::forward(Lane& ingress, Burst packets) {
     flush();
 }
 
-// The common case: ordinary packets of one family for one port, which leave in the array that they came in.
-// It stops at the first that is anything else, and returns how many it took.
-template <Family family>
-[[gnu::noinline]] size_t Forwarder::forward_run(const PrefixTrie::Reader& shared_routes, Burst packets) {
-    // Copies, which stores into packets cannot alias, stay in registers.
-    const PrefixTrie::Reader routes = shared_routes;
-    const NextHop* const hops = fib_.hops.data();
-
-    const uint8_t* previous = header_of(packets[0]) + destination_offset(family);
-    const NextHop* hop = &hops[raw(routes.find<family>(previous))];
-    const PortId port = hop->egress;
-    if (port == PortId::none) return 0;
-    Lane& egress = *lanes_[port];
+// Returns how many it took. If that is all of them, they leave in the array that they came in.
+inline size_t Forwarder::forward_run(const PrefixTrie::Reader& routes, Burst packets) {
+    const PrefixTrie::Key first = key_of(packets[0]);
+    const NextHop& hop = fib_.hops[raw(routes.find(first))];
+    if (hop.egress == PortId::none) return 0;
+    Lane& egress = *lanes_[hop.egress];
     if (!egress.is_direct()) return 0;
-    const uint32_t mtu = egress.mtu.load(std::memory_order_relaxed);
 
     std::array<const inet::Adjacency*, max_burst> next_hops;
-    size_t count = 0;
-    for (; count < packets.size(); ++count) {
-        const rte_mbuf* packet = packets[count];
-        uint8_t* header = header_of(packet);
-        if (!is_ordinary<family>(packet, header) || packet->pkt_len > mtu) [[unlikely]]
-            break;
-        // An IPv6 look-up is several dependent loads, and packets come in trains.
-        const uint8_t* destination = header + destination_offset(family);
-        if (family == Family::v4 || std::memcmp(destination, std::exchange(previous, destination), 16) != 0) {
-            hop = &hops[raw(routes.find<family>(destination))];
-            if (hop->egress != port) [[unlikely]]
-                break;
-        }
-        next_hops[count] = hop->adjacency;
-        router::decrement_ttl<family>(header);
-    }
-
+    const Run run{routes, fib_.hops.data(), &hop, egress.mtu.load(std::memory_order_relaxed)};
+    const size_t count = run_functions_[raw(first.family)](run, packets, next_hops.data());
     if (count == packets.size()) [[likely]]
         egress.forward(packets, next_hops.data());
     else
@@ -149,9 +125,14 @@ void Forwarder::flush() {
     for (Lane* lane : std::span{waiting_}.first(std::exchange(waiting_count_, 0))) lane->flush();
 }
 
-const NextHop& Forwarder::resolve(const PrefixTrie::Reader& routes, const rte_mbuf* packet) const {
+[[gnu::always_inline]] inline const NextHop& Forwarder::resolve(const PrefixTrie::Reader& routes,
+                                                                const rte_mbuf* packet) const {
     const NextHop& hop = fib_.hops[raw(routes.find(key_of(packet)))];
     return hop.action == Action::multipath ? choose_path(hop, packet) : hop;
+}
+
+const NextHop& Forwarder::resolve(const rte_mbuf* packet) const {
+    return resolve(fib_.trie.reader(), packet);
 }
 
 // When a port goes down, its flows are spread over the others, whose own flows stay put.

@@ -2,6 +2,7 @@
 
 #include "datapath/lane.hpp"
 #include "datapath/punts.hpp"
+#include "datapath/run.hpp"
 
 namespace ipath::router {
 
@@ -16,12 +17,9 @@ public:
     void send_own(Lane& egress, std::span<const Outgoing> packets);
 
     // Where a packet with a checked header goes: never Action::multipath. Control may ask too.
-    [[nodiscard]] const NextHop& resolve(const rte_mbuf* packet) const {
-        return resolve(fib_.trie.reader(), packet);
-    }
+    [[nodiscard]] const NextHop& resolve(const rte_mbuf* packet) const;
 
 private:
-    template <inet::Family family>
     size_t forward_run(const PrefixTrie::Reader& routes, Burst packets);
     void forward_one(const PrefixTrie::Reader& routes, Lane& ingress, rte_mbuf* packet);
     void stage(Lane& egress, rte_mbuf* packet, const inet::Adjacency* next_hop);
@@ -41,6 +39,8 @@ private:
     const Fib& fib_;
     const Lanes& lanes_;
     Punts& punts_;
+    std::array<RunFunction, 2> run_functions_{choose_run_function(inet::Family::v4),
+                                              choose_run_function(inet::Family::v6)};
     size_t waiting_count_ = 0;
     std::array<Lane*, max_burst> waiting_;  // Lanes with staged packets.
 };

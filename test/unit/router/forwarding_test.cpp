@@ -1,3 +1,7 @@
+extern "C" {  // DPDK 22.11 leaves this out of the header.
+#include <generic/rte_vect.h>
+}
+
 #include <random>
 #include <set>
 
@@ -373,6 +377,53 @@ TEST_F(Forwarding, ClampsTheMssOfSynsThatEnterOrLeaveAPort) {
         receive("a", datagram.bytes());
         EXPECT_THAT(sent(port), ElementsAre(one_hop_on(datagram)));
     }
+}
+
+// Mostly good trains, so that eight packets at a time often have just one thing wrong between them.
+TEST_F(Forwarding, VectorsAndThePortablePathGiveTheSameResults) {
+    const uint16_t widest = rte_vect_get_max_simd_bitwidth();
+    std::vector<std::pair<std::vector<std::pair<Packet, std::string>>, std::map<std::string, uint64_t>>>
+        results;
+    for (const uint16_t bits : {uint16_t{RTE_VECT_SIMD_DISABLED}, widest}) {
+        ASSERT_EQ(rte_vect_set_max_simd_bitwidth(bits), 0);
+        start(three_ports(
+            routes +
+            "\n[[route]]\nto = '0.0.0.0/0'\nvia = '198.18.1.7'\n[[route]]\nto = '::/0'\nvia = 'fe80::7%b'"));
+        std::mt19937 random{8200};
+        auto& [packets, drops] = results.emplace_back();
+        for (int round = 0; round < 3000; ++round) {
+            const bool v4 = round % 2 == 0;
+            const Packet good = (v4 ? Datagram{} : v6).bytes();
+            const size_t odd_one = random() % 17;
+            for (size_t i = 0; i < 17; ++i) {
+                Packet packet = good;
+                constexpr std::array<uint8_t, 12> edges{0,   1,   2,   126, 127, 169,
+                                                        223, 224, 253, 254, 255, 0x46};
+                const auto change = i == odd_one ? random() % 10 : 10;
+                if (change < 6) packet[random() % (v4 ? 20 : 40)] = edges.at(random() % edges.size());
+                if (change == 6) packet.resize(random() % 70);
+                if (change == 7)
+                    packet = Datagram{v4 ? "198.18.0.2" : v6.from, v4 ? "198.18.1.2" : v6.to, 64,
+                                      Protocol::udp, Packet((v4 ? 1380 : 1360) + random() % 2)}
+                                 .bytes();
+                if (v4 && change > 0 && change < 6) fix_checksum(packet);
+                if (v4 && change == 10) {  // An identification that brings the checksum to where it wraps.
+                    store(&packet[4],
+                          BigEndian<uint16_t>(load<BigEndian<uint16_t>>(&good[10]).get() + 7 + 0xf8 + i));
+                    fix_checksum(packet);
+                }
+                rte_mbuf* mbuf = queue("a", packet);
+                if (change == 8) mbuf->ol_flags |= inet::link_multicast_flag;
+                if (change == 9) mbuf->packet_type ^= RTE_PTYPE_L3_IPV4 | RTE_PTYPE_L3_IPV6;
+            }
+            settle();
+            for (auto& [packet, via] : link("b").take_sent()) packets.emplace_back(std::move(packet), via);
+        }
+        drops = new_drops();
+    }
+    EXPECT_GE(results[0].second.size(), 10U);
+    EXPECT_EQ(results[0].second, results[1].second);
+    EXPECT_TRUE(results[0].first == results[1].first);
 }
 
 TEST_F(Forwarding, WhateverArrivesOnlySoundPacketsLeave) {

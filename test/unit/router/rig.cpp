@@ -133,6 +133,8 @@ OpenPort RouterTest::open(const PortConfig& config, unsigned rx_queues, unsigned
 }
 
 void RouterTest::start(const std::string& config, const std::vector<unsigned>& lcores) {
+    queued_ = 0;
+    drops_.clear();
     router_.emplace(loop_, static_cast<PortOpener&>(*this), lcores);
     apply(config);
 }
