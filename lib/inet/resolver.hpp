@@ -42,6 +42,8 @@ public:
     void set_addresses(const std::vector<Prefix>& addresses);
     // Coming up, it announces every address and asks at once for the neighbours in use. It starts down.
     void set_link_up(bool up);
+    // Announces every address again, as when the way to us has changed.
+    void announce_all();
 
     // Takes any bytes from the link, from the ARP or IPv6 header on.
     void receive(EtherType type, Bytes packet);
@@ -75,7 +77,6 @@ private:
     void solicit(const IpAddress& address, const std::optional<LinkAddress>& at);
     [[nodiscard]] std::vector<uint8_t> advertisement(const IpAddress& ours, const IpAddress& to) const;
     void update_own_addresses();
-    void announce_all();
     void announce();
 
     struct Own {
