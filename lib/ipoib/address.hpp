@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ipath/inet/address.hpp"
+#include "ipath/inet/ip.hpp"
 #include "ipath/ipath_pmd/port/datagram_channel.hpp"
 
 // RFC 4391's addresses and encapsulation.
@@ -9,6 +9,7 @@ namespace ipoib {
 using namespace ipath;  // NOLINT(google-build-using-namespace): IPoIB is written in InfiniBand's terms.
 using inet::EtherType;
 using inet::IpAddress;
+using inet::limited_broadcast;
 
 // The header before every packet (section 6).
 constexpr PayloadTag tag_of(EtherType type) { return {uint8_t(raw(type) >> 8), uint8_t(raw(type)), 0, 0}; }
@@ -34,8 +35,6 @@ struct HardwareAddress {
     Gid gid;
 };
 static_assert(sizeof(HardwareAddress) == 20);
-
-inline constexpr IpAddress limited_broadcast{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 255, 255, 255, 255}};
 
 // The MGID of an IP multicast group, or of limited_broadcast, with link-local scope (section 4).
 Gid mgid_of(const IpAddress& group, Pkey partition);

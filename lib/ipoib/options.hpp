@@ -18,6 +18,7 @@ struct Options {
     Mode mode = Mode::datagram;
     std::optional<uint32_t> mtu;    // An upper limit: the broadcast group's applies too.
     std::optional<ipath::Gid> gid;  // One of the port's. Without one, it follows the first.
+    bool router = false;            // The application's to set: neighbour advertisements then say so.
 
     static constexpr std::array<std::string_view, 4> keys{"pkey", "mode", "mtu", "gid"};
     // Takes one of `keys`. A SetupError names the cause and the valid choices; the caller adds the place.

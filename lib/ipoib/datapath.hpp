@@ -1,0 +1,166 @@
+#pragma once
+
+#include "ipath/ipoib/engine.hpp"
+
+// What the queues of the native API and of net_ipoib have in common. Control makes and ends these, and their
+// other calls are made inside a Pass or a Claim of their gate.
+namespace ipoib {
+
+// One queue's packets and bytes.
+struct Traffic {
+    void add(uint64_t more_packets, uint64_t more_bytes) {
+        packets.add(more_packets);
+        bytes.add(more_bytes);
+    }
+    // Adds DIRECTION_packets and DIRECTION_bytes.
+    void report(Tally& tally, const std::string& direction) const {
+        tally[direction + "_packets"] += packets.get();
+        tally[direction + "_bytes"] += bytes.get();
+    }
+
+    Counter packets;
+    Counter bytes;
+};
+
+// The usual case, in one comparison.
+inline bool is_ipv4_unicast(const Arrival& arrival) {
+    constexpr auto word = [](std::array<uint8_t, sizeof(Arrival)> bytes) {
+        return std::bit_cast<uint64_t>(bytes);
+    };
+    static_assert(offsetof(Arrival, tag) == 0 && offsetof(Arrival, multicast) == 6);
+    return (load<uint64_t>(&arrival) & word({0xff, 0xff, 0, 0, 0, 0, 0xff})) == word({0x08, 0x00});
+}
+
+// Of a whole IP header, whatever its version field says.
+inline IpAddress destination_of(EtherType type, const uint8_t* header) {
+    return type == EtherType::ipv4 ? IpAddress::from_v4(header + offsetof(inet::Ipv4Header, destination))
+                                   : IpAddress::from_v6(header + offsetof(inet::Ipv6Header, destination));
+}
+
+IPATH_COUNTER_NAMES(ReceiveDrop, unsupported_protocol, runt, over_mtu, control_ring_full)
+
+class Receiver : Pinned {
+public:
+    Receiver(Engine& engine, size_t queue);
+
+    [[nodiscard]] Gate& gate() const { return gate_; }
+
+    // Fills `room` with packets that `accept` has finished. That is called as accept(packet, arrival), and
+    // says false if it has dropped or punted the packet.
+    template <class Accept>
+    [[gnu::always_inline]] size_t receive(Burst room, Accept accept) {
+        std::array<Arrival, max_burst> arrivals;
+        rte_mbuf** kept = room.data();
+        uint64_t bytes = 0;
+        for (size_t left = room.size(), count = max_burst; left > 0 && count == max_burst; left -= count) {
+            rte_mbuf** const packets = kept;
+            count = channel_.receive({packets, std::min(left, max_burst)}, arrivals.data());
+            for (size_t i = 0; i < count; ++i) {
+                rte_mbuf* packet = packets[i];
+                const uint32_t size = packet->pkt_len;
+                if (!accept(packet, arrivals[i])) [[unlikely]]
+                    continue;
+                bytes += size;
+                *kept++ = packet;
+            }
+        }
+        const size_t count = kept - room.data();
+        if (count > 0) traffic_.add(count, bytes);
+        return count;
+    }
+
+    // Whether the packet is IP, long enough for its header, and not ND. If not, it has been taken care of.
+    bool screen(rte_mbuf* packet, const Arrival& arrival);
+    // These say false, for `accept` to return.
+    [[gnu::cold]] bool drop(rte_mbuf* packet, ReceiveDrop reason);
+    [[gnu::cold]] bool punt(rte_mbuf* packet, const Arrival& arrival);
+
+    [[nodiscard]] Traffic& traffic() { return traffic_; }
+    [[nodiscard]] const Traffic& traffic() const { return traffic_; }
+    // From any lcore.
+    void report(Tally& tally) const;
+
+private:
+    Gate& gate_;
+    DatagramReceiver& channel_;
+    const uint16_t frame_header_;
+    Traffic traffic_;
+    Counters<ReceiveDrop> drops_;
+    inet::PuntQueue to_control_;
+};
+
+IPATH_COUNTER_NAMES(SendDrop, unsupported_protocol, runt, over_mtu, unknown_alias, no_route,
+                    control_ring_full, cannot_segment, segments_discarded)
+
+// The stage() and flush() of an inet::TransmitLink.
+class Transmitter : Pinned {
+public:
+    Transmitter(Engine& engine, size_t queue);
+
+    [[nodiscard]] Gate& gate() const { return gate_; }
+    [[nodiscard]] bool is_up() const { return link_.up.load(std::memory_order_relaxed); }
+    [[nodiscard]] uint32_t mtu() const { return link_.mtu.load(std::memory_order_relaxed); }
+    [[nodiscard]] uint32_t max_size() const { return mtu() + frame_header_; }
+
+    // False if the packet is too long.
+    bool stage(size_t slot, const rte_mbuf* packet, inet::Target target, EtherType type) {
+        const uint32_t size = packet->pkt_len;
+        if (size > max_size()) [[unlikely]]
+            return false;
+        departures_[slot] = {Route::of(target).datagram.load(std::memory_order_acquire), tag_of(type)};
+        staged_bytes_ += size;
+        return true;
+    }
+
+    // Stages the packets after `slot` as that one was, for as long as they fit and `alike` holds of them.
+    // Returns the next slot.
+    template <class Alike>
+    [[gnu::always_inline]] size_t stage_alike(Burst packets, size_t slot, Alike alike) {
+        const auto departure = load<std::array<uint64_t, 2>>(&departures_[slot]);
+        static_assert(sizeof departure == sizeof(Departure));
+        const uint32_t most = max_size();
+        uint64_t bytes = 0;
+        for (++slot; slot < packets.size(); ++slot) {
+            const rte_mbuf* packet = packets[slot];
+            const uint32_t size = packet->pkt_len;
+            if (size > most || !alike(packet)) [[unlikely]]
+                break;
+            store(&departures_[slot], departure);
+            bytes += size;
+        }
+        staged_bytes_ += bytes;
+        return slot;
+    }
+
+    size_t flush(Burst packets) {
+        const size_t sent = channel_.send(packets, departures_.data());
+        uint64_t bytes = std::exchange(staged_bytes_, 0);
+        for (const rte_mbuf* left : packets.subspan(sent)) bytes -= left->pkt_len;
+        traffic_.add(sent, bytes);
+        return sent;
+    }
+
+    // Says true, as the packet has been taken.
+    [[gnu::cold]] bool drop(rte_mbuf* packet, SendDrop reason);
+    void count(SendDrop reason, uint64_t packets = 1) { drops_.add(reason, packets); }
+
+    [[nodiscard]] Traffic& traffic() { return traffic_; }
+    [[nodiscard]] const Traffic& traffic() const { return traffic_; }
+    // From any lcore.
+    void report(Tally& tally) const;
+
+private:
+    Gate& gate_;
+    DatagramSender& channel_;
+    const Engine::Published& link_;
+    const uint32_t frame_header_;
+    uint64_t staged_bytes_ = 0;
+    Traffic traffic_;
+    std::array<Departure, max_burst> departures_{};
+    Counters<SendDrop> drops_;
+};
+
+// A copy of a packet from `start` on, for control.
+std::vector<uint8_t> copy_of(const rte_mbuf* packet, size_t start = 0);
+
+}  // namespace ipoib
