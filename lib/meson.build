@@ -16,3 +16,5 @@ libipath = shared_library('ipath', sources,
   install: true,
 )
 ipath = declare_dependency(link_with: libipath, include_directories: includes, dependencies: public_dependencies)
+
+subdir('ipoib/ethdev')

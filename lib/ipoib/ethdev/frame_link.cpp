@@ -1,0 +1,178 @@
+#include "ipath/ipoib/ethdev/frame_link.hpp"
+
+#include "ipath/inet/steering.hpp"
+#include "ipath/ipoib/ethdev/snooping.hpp"
+
+namespace ipoib::ethdev {
+namespace {
+
+using inet::Ipv4Header;
+using inet::Ipv6Header;
+using inet::Protocol;
+
+enum Note : uint64_t { send_it, only_snoop };
+constexpr unsigned punt_capacity = 1024;
+
+// All that classify() reads of a frame whose protocol is none of those that may be control's.
+template <class Header>
+class Flow {
+public:
+    static bool is_readable(const rte_mbuf* frame) {
+        return frame->data_len >= frame_header + sizeof(Header);
+    }
+
+    explicit Flow(const rte_mbuf* frame) : Flow{first_segment(frame).data()} {}
+
+    // Compared one by one, so that all of it stays in registers.
+    [[nodiscard, gnu::always_inline]] bool matches(const rte_mbuf* frame) const {
+        if (!is_readable(frame)) return false;
+        const Flow other{frame};
+        return other.mac_ == mac_ && other.type_ == type_ && other.protocol_ == protocol_ &&
+               other.front_ == front_ && other.back_ == back_;
+    }
+    [[nodiscard]] bool may_be_control() const {
+        return v4 ? protocol_ == Protocol::igmp
+                  : protocol_ == Protocol::icmpv6 || protocol_ == Protocol::hop_by_hop;
+    }
+
+private:
+    static constexpr bool v4 = std::is_same_v<Header, Ipv4Header>;
+    using Half = std::conditional_t<v4, uint32_t, uint64_t>;
+    static constexpr size_t protocol_at =
+        frame_header + (v4 ? offsetof(Ipv4Header, protocol) : offsetof(Ipv6Header, next_header));
+    static constexpr size_t destination_at = frame_header + offsetof(Header, destination);
+
+    explicit Flow(const uint8_t* frame)
+        : mac_{load<uint64_t>(frame)},
+          type_{load<uint16_t>(frame + offsetof(EthernetHeader, type))},
+          protocol_{frame[protocol_at]},
+          front_{load<Half>(frame + destination_at)},
+          back_{v4 ? 0 : load<Half>(frame + destination_at + sizeof(Half))} {}
+
+    uint64_t mac_;
+    uint16_t type_;
+    Protocol protocol_;
+    Half front_;
+    Half back_;
+};
+
+template <class Header>
+[[gnu::always_inline]] inline size_t stage_flow(Transmitter& link, Burst frames, size_t slot) {
+    if (!Flow<Header>::is_readable(frames[slot])) return slot + 1;
+    const Flow<Header> flow{frames[slot]};
+    if (flow.may_be_control()) return slot + 1;
+    return link.stage_alike(frames, slot, [flow](const rte_mbuf* frame) { return flow.matches(frame); });
+}
+
+}  // namespace
+
+FrameLink::Subnet::Subnet(const inet::Prefix& prefix) : network{prefix.address} {
+    mask.bytes.fill(0xff);
+    mask = inet::Prefix{mask, uint8_t(prefix.length + (prefix.address.is_v4() ? 96 : 0))}.network().address;
+}
+
+FrameLink::FrameLink(Engine& engine, size_t queue, const Arguments& arguments, Translator& translator)
+    : Transmitter{engine, queue},
+      table_{engine.table()},
+      subnets_{arguments.addresses.begin(), arguments.addresses.end()},
+      to_control_{engine.loop(),
+                  [&translator](const rte_mbuf* frame, uint64_t note) {
+                      translator.from_application(frame, note == send_it);
+                  },
+                  punt_capacity, engine.options().send_queues.at(queue).socket} {
+    for (const IpAddress& gateway : arguments.gateways) gateways_.at(raw(gateway.family())) = gateway;
+}
+
+size_t FrameLink::stage_usual(Burst frames) {
+    size_t slot = 0;
+    while (slot < frames.size()) {
+        const rte_mbuf* frame = frames[slot];
+        IpAddress next_hop;
+        const inet::Adjacency* adjacency = key(frame, next_hop) ? table_.find(next_hop) : nullptr;
+        const inet::Target target = adjacency != nullptr ? adjacency->use() : inet::unresolved_target;
+        if (!inet::is_resolved(target) || !stage(slot, frame, target)) [[unlikely]]
+            break;
+        const bool v4 = load<EthernetHeader>(first_segment(frame).data()).type.get() == EtherType::ipv4;
+        slot = v4 ? stage_flow<Ipv4Header>(*this, frames, slot) : stage_flow<Ipv6Header>(*this, frames, slot);
+    }
+    return slot;
+}
+
+FrameLink::Kind FrameLink::classify(const rte_mbuf* frame, IpAddress& key) const {
+    Bytes front = first_segment(frame);
+    if (front.size() < frame_header) return Kind::runt;
+    std::array<uint8_t, frame_header + sizeof(Ipv6Header) + 1> gathered;
+    if (front.size() < gathered.size() && front.size() < frame->pkt_len) [[unlikely]] {
+        const MutableBytes part =
+            MutableBytes{gathered}.first(std::min<size_t>(gathered.size(), frame->pkt_len));
+        if (!gather(frame, 0, part)) return Kind::runt;
+        front = part;
+    }
+    const auto& header = *view_as<EthernetHeader>(front);
+    const Bytes body = front.subspan(frame_header);
+    const EtherType type = header.type.get();
+
+    bool may_be_report = false;
+    if (type == EtherType::ipv4) [[likely]] {
+        if (body.size() < sizeof(Ipv4Header)) return Kind::runt;
+        may_be_report = view_as<Ipv4Header>(body)->protocol == Protocol::igmp;
+    } else if (inet::is_address_resolution(type, body)) {
+        return Kind::control;
+    } else if (type == EtherType::ipv6) {
+        if (body.size() < sizeof(Ipv6Header)) return Kind::runt;
+        const Protocol next = view_as<Ipv6Header>(body)->next_header;
+        may_be_report = next == Protocol::hop_by_hop || next == Protocol::icmpv6;
+    } else {
+        return Kind::unsupported;
+    }
+    const IpAddress destination = destination_of(type, body.data());
+    if (!destination.is_multicast()) [[likely]]
+        return route(header.destination, destination, key);
+    key = destination;
+    return may_be_report && is_membership_report(frame, frame_header) ? Kind::control : Kind::data;
+}
+
+[[gnu::always_inline]] inline FrameLink::Kind FrameLink::route(const Mac& mac, const IpAddress& destination,
+                                                               IpAddress& key) const {
+    const auto by = [&key](const IpAddress& next_hop) { return key = next_hop, Kind::data; };
+    if (is_alias(mac) && table_.find(key_of(mac)) != nullptr) return by(key_of(mac));
+    if (is_group(mac) || destination == limited_broadcast) return by(limited_broadcast);
+    if (subnets_.empty()) return Kind::unknown_alias;
+    for (const Subnet& subnet : subnets_)
+        if (subnet.contains(destination)) return by(destination);
+    if (destination.is_link_local()) return by(destination);
+    const auto& gateway = gateways_[raw(destination.family())];
+    return gateway ? by(*gateway) : Kind::no_route;
+}
+
+bool FrameLink::divert(rte_mbuf* frame, inet::Target target) {
+    if (inet::is_resolved(target)) return drop(frame, SendDrop::over_mtu);
+    switch (IpAddress key; classify(frame, key)) {
+    case Kind::runt:
+        return drop(frame, SendDrop::runt);
+    case Kind::unsupported:
+        return drop(frame, SendDrop::unsupported_protocol);
+    case Kind::no_route:
+        return drop(frame, SendDrop::no_route);
+    case Kind::data:  // Its alias was learned a moment after it was looked for.
+    case Kind::unknown_alias:
+        return drop(frame, SendDrop::unknown_alias);
+    case Kind::control:
+        break;
+    }
+    if (const uint32_t size = frame->pkt_len; to_control_.punt(frame, send_it))
+        traffic().add(1, size);
+    else
+        count(SendDrop::control_ring_full);
+    return true;
+}
+
+void FrameLink::snoop(Burst frames) {
+    for (const rte_mbuf* frame : frames) {
+        if (IpAddress key; classify(frame, key) != Kind::control) continue;
+        if (rte_mbuf* copy = rte_pktmbuf_copy(frame, frame->pool, 0, UINT32_MAX))
+            to_control_.punt(copy, only_snoop);
+    }
+}
+
+}  // namespace ipoib::ethdev
