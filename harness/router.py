@@ -1,13 +1,15 @@
 """ipoib-fwd, and a Linux host on either side of it."""
 
 import json
+import re
+from pathlib import Path
 from typing import Any
 
 from harness.dpdk import DpdkProcess, Testpmd, ipoib
 from harness.host import Namespace
 from harness.lab import Lab
 from harness.paths import built
-from harness.process import run
+from harness.process import Failure, Outcome, run
 
 
 class Router(DpdkProcess):
@@ -25,8 +27,27 @@ class Router(DpdkProcess):
     def write_config(self, config: str) -> None:
         self.config.write_text(f'{config}\n[control]\nsocket = "{self.socket}"\n')
 
+    def command(self, *words: str | Path) -> Outcome:
+        return run([built("ipoib-fwd"), *words, "--socket", self.socket])
+
     def show(self, what: str) -> Any:
-        return json.loads(run([built("ipoib-fwd"), "show", what, "--json", "--socket", self.socket]).check())
+        return json.loads(self.command("show", what, "--json").check())
+
+    def check_accounts(self) -> None:
+        """Waits for a moment when each packet received has been forwarded, delivered or dropped by name."""
+
+        def balanced() -> bool:
+            [sums] = self.show("accounts")
+            return bool(sums["received"] == sums["forwarded"] + sums["local"] + sums["dropped"])
+
+        self.until(balanced, "its accounts to balance")
+
+    def stop_cleanly(self) -> None:
+        """Fails unless it ends with every packet accounted for and every mbuf back."""
+        self.stop().check()
+        received, *fates = map(int, re.findall(r"\d+", self.wait_for("stopped: received .*")[0]))
+        if received != sum(fates):
+            raise Failure(f"{self.name} received {received} packets, and accounts for {sum(fates)}")
 
 
 class TapHost(Namespace):

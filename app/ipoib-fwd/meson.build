@@ -1,5 +1,6 @@
 router_library = static_library('ipoib-fwd',
   files(
+    'cli/client.cpp',
     'config/infiniband.cpp',
     'config/parse.cpp',
     'config/print.cpp',
@@ -35,3 +36,18 @@ router_library = static_library('ipoib-fwd',
   ],
 )
 router = declare_dependency(link_with: router_library, include_directories: '.', dependencies: ipath)
+
+# Parsing the command line is not worth an optimiser's time.
+executable('ipoib-fwd', 'cli/main.cpp',
+  dependencies: [router, dependency('CLI11')],
+  override_options: ['optimization=0'],
+  install: true,
+)
+
+configure_file(
+  input: 'ipoib-fwd.service.in',
+  output: 'ipoib-fwd.service',
+  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+  install_dir: 'lib/systemd/system',
+)
+install_subdir('examples', install_dir: get_option('datadir') / 'ipoib-fwd')

@@ -9,6 +9,7 @@ namespace ipath::router {
 InfinibandOptions::InfinibandOptions(const PortConfig& config) {
     for (const auto& [key, value] : config.attachment.infiniband) set(key, value);
     port.identity = config.name;
+    interface.router = true;
 }
 
 std::string InfinibandOptions::set(std::string_view key, std::string_view value) {

@@ -79,12 +79,14 @@ void read_vlan(const Section& section, Attachment& attachment, PortConfigs earli
     section.require("vlan", "100");
     attachment.vlan = section.number("vlan", 1, 4094);
     section.text("parent", [&](const std::string& name) {
-        const auto parent = std::ranges::find(earlier, name, &PortConfig::name);
-        if (parent == earlier.end() || parent->attachment.is_infiniband() || parent->attachment.vlan)
-            throw SetupError{quote(name) + " cannot carry a VLAN",
-                             "name an untagged Ethernet port above this one"};
+        std::vector<std::string_view> trunks;
+        for (const PortConfig& port : earlier)
+            if (!port.attachment.is_infiniband() && !port.attachment.vlan) trunks.emplace_back(port.name);
+        if (trunks.empty())
+            throw SetupError{"no Ethernet port comes before this VLAN", "put its parent first"};
+        choose(name, trunks, "an untagged Ethernet port above this one");
         attachment.parent = name;
-        const unsigned most = parent->attachment.mtu.value_or(default_ethernet_mtu);
+        const unsigned most = port_named(earlier, name).attachment.mtu.value_or(default_ethernet_mtu);
         attachment.mtu = section.number("mtu", ipv4_min_mtu, most).value_or(most);
     });
 }

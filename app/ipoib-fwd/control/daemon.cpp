@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include <malloc.h>
 #include <rte_launch.h>
 #include <rte_lcore.h>
 #include <sys/signalfd.h>
@@ -111,6 +112,7 @@ private:
             if (!same_metrics) set_metrics(router_.config().metrics);
             throw;
         }
+        malloc_trim(0);  // Parsing a file of many routes takes several times the memory that they do.
     }
 
     void set_metrics(const std::optional<MetricsConfig>& config) {

@@ -98,7 +98,7 @@ TEST(Config, EachMistakeIsRefusedWithItsLineItsCauseAndTheChoices) {
         {port, 11, "give it link for InfiniBand"},
         {port + "device = 'net_tap0'", 13, "port \"eth0\" has the same device"},
         {port + "vlan = 7", 11, "has no parent"},
-        {port + "vlan = 7\nparent = 'ib0'", 14, "name an untagged Ethernet port"},
+        {port + "vlan = 7\nparent = 'ib0'", 14, "not an untagged Ethernet port above this one; use eth0"},
         {port + "vlan = 4095\nparent = 'eth0'", 13, "use 1 to 4094"},
         {port + "vlan = 7\nparent = 'eth0'\nmtu = 9000", 15, "use 68 to 1500"},
         {port + "link = 'smh:/a'", 13, "shm:"},

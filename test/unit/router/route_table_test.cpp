@@ -154,48 +154,92 @@ TEST_F(RouteTableTest, ASmallTableTakesLittleMemory) {
     EXPECT_LT(resident(), before + (16U << 20));
 }
 
-// Flapping routes share nodes with the steady ones, and their nodes and hops are used again at once.
-TEST_F(RouteTableTest, AReaderNeverSeesAWrongAnswerBesideFlappingRoutes) {
+// Looks addresses up on a thread of its own, as a worker would, and fails the test on any third answer.
+class Onlooker {
+public:
     struct Probe {
         IpAddress address;
         unsigned steady;
         unsigned flapping;
     };
+
+    Onlooker(ControlLoop& loop, const Fib& fib, std::span<const Probe> probes)
+        : gate_{loop.readers()}, thread_{[this, &fib, probes](const std::stop_token& stop) {
+              while (!stop.stop_requested()) look(fib, probes);
+          }} {}
+    ~Onlooker() {
+        thread_ = {};
+        EXPECT_EQ(wrong_, 0U);
+    }
+
+    [[nodiscard]] uint64_t flaps_seen() const { return flaps_seen_; }
+
+private:
+    void look(const Fib& fib, std::span<const Probe> probes) {
+        const Gate::Pass burst{gate_};
+        const PrefixTrie::Reader reader = fib.trie.reader();
+        for (const auto& [address, steady, flapping] : probes) {
+            const unsigned port =
+                raw(fib.hops[raw(reader.find({address.wire().data(), address.family()}))].egress);
+            if (port != steady) ++(port == flapping ? flaps_seen_ : wrong_);
+        }
+    }
+
+    Gate gate_;
+    std::atomic<uint64_t> wrong_ = 0;
+    std::atomic<uint64_t> flaps_seen_ = 0;
+    std::jthread thread_;
+};
+
+// Flapping routes share nodes with the steady ones, and their nodes and hops are used again at once.
+TEST_F(RouteTableTest, AReaderNeverSeesAWrongAnswerBesideFlappingRoutes) {
     set("198.18.0.0/16", 1);
     set("198.19.0.0/16", 2);
     set("2001:db8::/32", 3);
     set("2001:db8:1:2::/64", 4);
     const std::array flaps{Prefix::parse("198.18.7.128/25"), Prefix::parse("198.19.7.0/26"),
                            Prefix::parse("2001:db8:1::/48"), Prefix::parse("2001:db8:2:2::8/125")};
-    const std::array<Probe, 8> probes{{{IpAddress::parse("198.18.7.1"), 1, 1},
-                                       {IpAddress::parse("198.18.7.129"), 1, 10},
-                                       {IpAddress::parse("198.19.7.129"), 2, 2},
-                                       {IpAddress::parse("198.19.7.1"), 2, 11},
-                                       {IpAddress::parse("2001:db8:1:2::1"), 4, 4},
-                                       {IpAddress::parse("2001:db8:1:3::1"), 3, 12},
-                                       {IpAddress::parse("2001:db8:2:2::1"), 3, 3},
-                                       {IpAddress::parse("2001:db8:2:2::9"), 3, 13}}};
-    Gate gate{loop_.readers()};
-    std::atomic<uint64_t> wrong = 0;
-    std::atomic<uint64_t> seen_flapping = 0;
-    std::jthread reader{[&](const std::stop_token& stop) {
-        while (!stop.stop_requested()) {
-            const Gate::Pass burst{gate};
-            for (const Probe& probe : probes) {
-                const unsigned port = raw(hop_for(probe.address).egress);
-                if (port != probe.steady) ++(port == probe.flapping ? seen_flapping : wrong);
-            }
-        }
-    }};
+    const std::array<Onlooker::Probe, 8> probes{{{IpAddress::parse("198.18.7.1"), 1, 1},
+                                                 {IpAddress::parse("198.18.7.129"), 1, 10},
+                                                 {IpAddress::parse("198.19.7.129"), 2, 2},
+                                                 {IpAddress::parse("198.19.7.1"), 2, 11},
+                                                 {IpAddress::parse("2001:db8:1:2::1"), 4, 4},
+                                                 {IpAddress::parse("2001:db8:1:3::1"), 3, 12},
+                                                 {IpAddress::parse("2001:db8:2:2::1"), 3, 3},
+                                                 {IpAddress::parse("2001:db8:2:2::9"), 3, 13}}};
+    Onlooker onlooker{loop_, table_.fib(), probes};
     std::mt19937 random{4391};
-    for (int step = 0; step < 40'000 || seen_flapping < 10'000; ++step) {
+    for (int step = 0; step < 40'000 || onlooker.flaps_seen() < 10'000; ++step) {
         const size_t which = random() % flaps.size();
         if (!table_.erase(flaps.at(which), Origin::kernel))
             table_.set(flaps.at(which), Origin::kernel, out_of(10 + which));
         loop_.readers().reclaim();
     }
-    reader = {};
-    EXPECT_EQ(wrong, 0U);
+}
+
+TEST_F(RouteTableTest, SteadyRoutesAreUndisturbedWhileAFullTableLoadsAndFlaps) {
+    // Neighbouring /24s and /48s, of which the steady ones are a few.
+    const auto numbered = [](uint32_t number) {
+        const BigEndian<uint32_t> v4 = 0x0100'0000 + (number << 8);
+        const std::array<BigEndian<uint64_t>, 2> v6{0x2000'0000'0000'0000 + (uint64_t{number} * 5 << 16), 0};
+        return number % 6 != 0 ? Prefix{IpAddress::from_v4(&v4), 24} : Prefix{IpAddress::from_v6(&v6), 48};
+    };
+    constexpr uint32_t routes = 1'200'000;
+    constexpr uint32_t steady_every = 10'001;
+    std::vector<Onlooker::Probe> probes{{numbered(1).address, nowhere, 2}};
+    for (uint32_t number = 0; number < routes; number += steady_every) {
+        table_.set(numbered(number), Origin::configured, out_of(1));
+        probes.push_back({numbered(number).address, 1, 1});
+    }
+    Onlooker onlooker{loop_, table_.fib(), probes};
+    const Target learned = out_of(2);
+    for (uint32_t number = 0; number < routes; ++number)
+        table_.set(numbered(number), Origin::kernel, learned);
+    EXPECT_EQ(table_.count(Origin::kernel), routes);
+    for (uint32_t number = 0; number < routes || onlooker.flaps_seen() == 0; number += 7) {
+        table_.erase(numbered(number % routes), Origin::kernel);
+        table_.set(numbered(number % routes), Origin::kernel, learned);
+    }
 }
 
 }  // namespace
