@@ -104,7 +104,6 @@ ROWS = [
     *(Row(f"link {size} B", shm([size]), memif_pairs([size])) for size in (64, 512, 1500)),
     Row("link IMIX", shm(IMIX), memif_pairs(IMIX)),
     *router_rows(),
-    Row("connected 64 B", shm([64], mode="connected"), memif_pairs([64])),
-    *(Row(f"crc {size} B", shm([size], crc="on"), [shm([size], crc="off")]) for size in (64, 4096)),
+    *(Row(f"crc {size} B", shm([size], crc="on"), [shm([size], crc="off")]) for size in (64, 2048)),
     Row("cable 64 B", cable(Memif()), memif_pairs([64])),
 ]
