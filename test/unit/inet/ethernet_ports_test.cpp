@@ -25,7 +25,7 @@ struct Ports : testing::Test {
         return "accepted";
     }
 
-    test::TemporaryFolder folder;
+    TemporaryFolder folder;
     test::Pool pool;
     ControlLoop loop;
     std::array<Prefix, 2> ours{Prefix::parse("198.18.0.1/24"), Prefix::parse("2001:db8::1/64")};
