@@ -76,6 +76,11 @@ EthernetDevice::Port::Port(const EthernetDeviceOptions& options) : name{device_n
     if (rte_eth_dev_owner_get(id, &holder) == 0 && holder.id != RTE_ETH_DEV_NO_OWNER)
         throw SetupError{fmt::format("{} already belongs to {}", name, holder.name), "use a device only once",
                          EBUSY};
+    if (const auto roomier = EthernetQuirks::device_for_mtu(info_of(id), options.mtu)) {
+        check(rte_dev_remove(info_of(id).device), "enlarge the buffers of " + name, "use a device only once");
+        check(rte_dev_probe(roomier->c_str()), "probe " + *roomier);
+        check(rte_eth_dev_get_port_by_name(name.c_str(), &id), "find " + name);
+    }
     if (options.owner.empty()) return;
     options.owner.copy(holder.name, sizeof holder.name - 1);
     check(rte_eth_dev_owner_new(&holder.id), "take ownership of " + name);

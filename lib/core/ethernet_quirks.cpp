@@ -26,14 +26,32 @@ bool ask_kernel(unsigned interface, unsigned long request, ifreq& arguments) {
            ioctl(socket.get(), request, &arguments) == 0;
 }
 
+std::optional<std::string> argument(const rte_eth_dev_info& info, const char* key) {
+    const std::unique_ptr<rte_kvargs, decltype(&rte_kvargs_free)> arguments{
+        rte_kvargs_parse(rte_dev_devargs(info.device)->args, nullptr), rte_kvargs_free};
+    const char* given = rte_kvargs_get(arguments.get(), key);
+    return given == nullptr ? std::nullopt : std::optional<std::string>{given};
+}
+
+long number_argument(const rte_eth_dev_info& info, const char* key, long otherwise) {
+    const auto given = argument(info, key);
+    return given ? std::strtol(given->c_str(), nullptr, 10) : otherwise;
+}
+
+// A frame has to fit one of its buffers. It does spread a longer one over several, but leaves their "more
+// follows" flags set, and on the ring's next lap its reader runs off the end and replays old frames.
+EthernetQuirks::MtuLimit memif_limit(const rte_eth_dev_info& info) {
+    // The client makes the buffers, and a server cannot tell their size.
+    const long default_buffer = argument(info, "role") == "server" ? UINT16_MAX : 2048;
+    const long fits = number_argument(info, "bsize", default_buffer) - EthernetQuirks::frame_overhead;
+    return {uint16_t(std::clamp<long>(fits, 0, largest_virtual_mtu)), ", or raise bsize= at both ends"};
+}
+
 // It truncates what does not fit its ring's frames, and the kernel refuses what exceeds the interface's MTU.
 EthernetQuirks::MtuLimit af_packet_limit(const rte_eth_dev_info& info) {
     constexpr long default_frame = 2048;
     constexpr long in_front_of_payload = 80;
-    const std::unique_ptr<rte_kvargs, decltype(&rte_kvargs_free)> arguments{
-        rte_kvargs_parse(rte_dev_devargs(info.device)->args, nullptr), rte_kvargs_free};
-    const char* given = rte_kvargs_get(arguments.get(), "framesz");
-    const long frame = given == nullptr ? default_frame : std::strtol(given, nullptr, 10);
+    const long frame = number_argument(info, "framesz", default_frame);
     const auto fits = uint16_t(std::clamp<long>(frame - in_front_of_payload, 0, largest_virtual_mtu));
     if (ifreq kernel{}; ask_kernel(info.if_index, SIOCGIFMTU, kernel) && kernel.ifr_mtu < fits)
         return {uint16_t(kernel.ifr_mtu),
@@ -58,7 +76,7 @@ EthernetQuirks EthernetQuirks::of(const rte_eth_dev_info& info) {
     } else if (driver == "net_bonding") {
         quirks.needs_empty_bursts = true;
     } else if (driver == "net_memif") {
-        quirks.carried = {largest_virtual_mtu};
+        quirks.carried = memif_limit(info);
         quirks.receives_chains = true;
         quirks.start_remedy = "start the memif server first, or give this end role=server";
     } else if (driver == "net_af_packet") {
@@ -75,6 +93,15 @@ EthernetQuirks EthernetQuirks::of(const rte_eth_dev_info& info) {
         quirks.most_descriptors = 64;
     }
     return quirks;
+}
+
+std::optional<std::string> EthernetQuirks::device_for_mtu(const rte_eth_dev_info& info, uint16_t mtu) {
+    if (info.driver_name != std::string_view{"net_memif"} || mtu <= memif_limit(info).mtu ||
+        argument(info, "bsize"))
+        return std::nullopt;
+    const std::string_view given = rte_dev_devargs(info.device)->args;
+    const int buffer = RTE_CACHE_LINE_ROUNDUP(std::min(mtu, largest_virtual_mtu) + frame_overhead);
+    return fmt::format("{},bsize={}{}{}", rte_dev_name(info.device), buffer, given.empty() ? "" : ",", given);
 }
 
 EthernetQuirks::MtuLimit EthernetQuirks::mtu_limit(uint16_t room) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 struct rte_eth_dev_info;
@@ -18,6 +19,8 @@ struct EthernetQuirks {
     };
 
     static EthernetQuirks of(const rte_eth_dev_info& info);
+    // The device string to probe in its place, where arguments that were left out keep it from this MTU.
+    static std::optional<std::string> device_for_mtu(const rte_eth_dev_info& info, uint16_t mtu);
 
     // With mbufs that have `room` bytes for a frame.
     [[nodiscard]] MtuLimit mtu_limit(uint16_t room) const;

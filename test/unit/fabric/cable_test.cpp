@@ -1,12 +1,14 @@
 #include "ipath/ipath_pmd/link/cable.hpp"
 
 #include <gmock/gmock.h>
+#include <rte_alarm.h>
 
 #include "ipath/core/error.hpp"
 #include "ipath/ipath_pmd/link/device_pump.hpp"
 
 #include "raw_end.hpp"
 #include "support/pool.hpp"
+#include "support/temporary_folder.hpp"
 #include "wire_pair.hpp"
 
 namespace ipath::test {
@@ -172,6 +174,47 @@ TEST_F(Cable, OwnsAndHidesItsDevice) {
     RTE_ETH_FOREACH_DEV(port) EXPECT_NE(port, wire.port(0));
     EXPECT_THROW(open_cable(loop, wire.name(0)), SetupError);
     EXPECT_THROW(open_cable(loop, "net_nonsense0"), SetupError);
+}
+
+// Over several laps of memif's ring, with long and short frames taking turns in each of its slots.
+TEST(MemifCable, CarriesEverySizeIntact) {
+    ControlLoop loop;
+    const TemporaryFolder folder;
+    const std::string socket = ",socket-abstract=no,socket=" + folder / "memif";
+    const auto server = open_cable(loop, "net_memif0,role=server" + socket);
+    auto client = open_cable(loop, "net_memif1" + socket);
+    EXPECT_EQ(client->max_mtu(), IBV_MTU_4096);
+    EXPECT_NE(client->default_guid(), server->default_guid());
+    std::array ends{std::make_unique<RawQueues>(loop, *server), std::make_unique<RawQueues>(loop, *client)};
+    for (Link* link : {server.get(), client.get()}) {
+        link->report_to({[] {}, [](Bytes) {}});
+        link->start();
+    }
+    const Packet probe = to_qp(ip_qpn, ipv4);
+    for (size_t from = 0; from < 2; ++from) {
+        ASSERT_TRUE(loop.run_until(
+            [&] { return server->is_up() && client->is_up() && ends[from]->send(probe); }, 20s));
+        ASSERT_TRUE(loop.run_until([&] { return !ends[1 - from]->receive().empty(); }, 20s));
+        for (uint32_t number = 0; number < 4093; ++number) {
+            const Packet packet = to_qp(ip_qpn, ipv4, number, 4 + number * 1237 % 4093);
+            ASSERT_TRUE(ends[from]->send(packet));
+            Packets arrived;
+            const auto has_arrived = [&] {
+                ends[from]->receive();
+                return !(arrived = ends[1 - from]->receive()).empty();
+            };
+            ASSERT_TRUE(loop.run_until(has_arrived, 20s) && arrived == Packets{packet}) << number;
+        }
+    }
+    ends[1].reset();
+    client.reset();
+    EXPECT_TRUE(loop.run_until([&] { return !server->is_up(); }, 20s));
+
+    // memif hangs up in EAL's interrupt thread, with no lock against a close. Alarms run there too.
+    std::atomic<bool> hung_up{false};
+    const auto note = [](void* flag) { *static_cast<std::atomic<bool>*>(flag) = true; };
+    ASSERT_EQ(rte_eal_alarm_set(1, note, &hung_up), 0);
+    EXPECT_TRUE(loop.run_until([&] { return hung_up.load(); }, 20s));
 }
 
 }  // namespace
