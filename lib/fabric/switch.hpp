@@ -23,7 +23,7 @@ public:
 
     // Port 0, which has MADs only: where a subnet manager runs.
     [[nodiscard]] Port& own_port();
-    [[nodiscard]] ibv_port_state state(PortNumber number) const { return node_.port(number).info.state(); }
+    [[nodiscard]] const PortInfo& info(PortNumber number) const { return node_.port(number).info; }
     void report(PortNumber number, Tally& tally) const;
 
 private:

@@ -38,7 +38,8 @@ public:
         PacketQueue& waiting = queues_[raw(plane)].packets;
         if (waiting.empty() && distributor_.place(packet)) [[likely]]
             return true;
-        return !waiting.push(packet);
+        std::ignore = waiting.push(packet);
+        return false;
     }
 
     [[nodiscard]] bool has_waiting() const;

@@ -259,7 +259,7 @@ TEST_F(SwitchTest, GivesAReturningGuidItsPortAndRefusesADuplicate) {
     const auto newcomer = connect(0xd);
     b = connect(0xb);
     EXPECT_EQ(panel.label(4), to_string(Guid{0xd}));
-    EXPECT_EQ(fabric.state(2), IBV_PORT_INIT);
+    EXPECT_EQ(fabric.info(2).state(), IBV_PORT_INIT);
 
     const auto twin = connect(0xc);
     loop.run_for(200ms);
