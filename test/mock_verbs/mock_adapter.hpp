@@ -36,7 +36,7 @@ public:
     explicit MockAdapter(Features wanted);
     ~MockAdapter();
 
-    void raise(ibv_event_type event, int port) const;
+    void raise(ibv_event_type type, int port) const;
     // Every call that would reach the kernel fails from now on.
     void remove();
     // Carries out the sends that wait, and stops holding them.

@@ -14,6 +14,7 @@ constexpr uint32_t most_sorted = 1024;
 constexpr uint32_t most_for_control = 256;
 constexpr uint32_t refill_batch = 32;
 constexpr uint32_t least_room = 128;
+constexpr uint32_t prefetch_distance = 8;
 
 // The adapter and the rings get a quarter of the pool each, so that a queue which nobody polls cannot take
 // the mbufs that the others and ARP need.
@@ -113,6 +114,8 @@ size_t Ingress::harvest(Burst room, Arrival* arrivals) {
     const uint32_t frame_header = frame_header_;
     const uint32_t first_room = first_room_;
     const uint32_t mask = depth_ - 1;
+    const size_t usual_tag_offset =
+        supply.pool()->elt_size - supply.room() + frame_header - sizeof(PayloadTag);
     rte_mbuf* const* const posted = posted_.data();
     uint32_t tail = tail_;
     size_t count = 0;
@@ -121,6 +124,8 @@ size_t Ingress::harvest(Burst room, Arrival* arrivals) {
     const bool works = qp_.completions().poll(room.size(), [&](const auto& completion) {
         const uint32_t slot = tail++ & mask;
         rte_mbuf* packet = posted[slot];
+        // The adapter's write has taken the tag out of our caches. A wrong guess at its place does no harm.
+        __builtin_prefetch(RTE_PTR_ADD(posted[(slot + prefetch_distance) & mask], usual_tag_offset));
         if (completion.status() != IBV_WC_SUCCESS) [[unlikely]] {
             if (completion.status() != IBV_WC_WR_FLUSH_ERR) drops_.add(ReceiveDrop::receive_failed);
             supply_.give_back({&packet, 1});
