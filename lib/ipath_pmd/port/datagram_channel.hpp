@@ -30,6 +30,12 @@ struct Arrival {
     bool multicast;
 };
 
+// Whether a port that offloads_checksums() fills in this packet's: TCP's or UDP's over IPv4, and the
+// header's.
+inline bool has_offloadable_checksums(const rte_mbuf* packet) {
+    return (packet->ol_flags & RTE_MBUF_F_TX_IPV4) != 0 && (packet->ol_flags & RTE_MBUF_F_TX_L4_MASK) != 0;
+}
+
 // Its calls are made inside a Pass or a Claim of its queue's gate.
 class DatagramSender : Pinned {
 public:

@@ -10,8 +10,6 @@ constexpr Duration look_interval = 20ms;
 // Far longer than a fabric may hold a packet back.
 constexpr Duration hang_limit = 5s;
 
-constexpr uint64_t checksum_flags = RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_L4_MASK;
-
 const auto& address_of(const Departure& departure) {
     return static_cast<const VerbsDestination*>(departure.to)->address;
 }
@@ -23,7 +21,7 @@ Sender::Sender(const Device& device, uint8_t port, const DatagramOptions::Send& 
       pools_{device.pools()},
       frame_header_{frame_header},
       max_pieces_{std::min<uint32_t>(most_pieces, device.limits().max_sge)},
-      checksum_requests_{device.offloads_datagram_checksums() ? checksum_flags : 0},
+      checksum_requests_{device.offloads_datagram_checksums() ? RTE_MBUF_F_TX_L4_MASK : 0},
       tags_{device, (depth + max_burst) * sizeof(PayloadTag), queue.socket},
       spares_{make_pool("verbs_spare", spare_mbufs, frame_header + max_payload, queue.socket)},
       qp_{device,
@@ -104,8 +102,7 @@ inline size_t Sender::describe(Burst packets, const Departure* departures) {
     const KeyTable& keys = pools_.keys();
     plain_from_ = std::max(plain_from_, request.wr_id + 1);
     request.num_sge = 1;
-    const bool wants_checksums =
-        (packet->ol_flags & checksum_requests_) != 0 && (packet->ol_flags & RTE_MBUF_F_TX_IPV4) != 0;
+    const bool wants_checksums = checksum_requests_ != 0 && has_offloadable_checksums(packet);
     request.send_flags = wants_checksums ? IBV_SEND_IP_CSUM : 0;
 
     uint32_t to_skip = frame_header_;
@@ -153,7 +150,7 @@ inline DatagramQp::Posted Sender::post(Burst described) {
     if (!spare) return false;
     rte_pktmbuf_append(spare.get(), packet->pkt_len);
     if (!gather(packet, 0, first_segment(spare.get()))) return drop(packet, SendDrop::bad_chain);
-    spare->ol_flags = packet->ol_flags & (checksum_flags | RTE_MBUF_F_TX_IPV4);
+    spare->ol_flags = packet->ol_flags & (RTE_MBUF_F_TX_L4_MASK | RTE_MBUF_F_TX_IPV4);
 
     rte_mbuf* copy = spare.get();
     describe({&copy, 1}, &departure);

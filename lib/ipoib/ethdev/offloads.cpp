@@ -76,6 +76,7 @@ private:
 };
 
 void check(rte_mbuf* frame, uint64_t offloads) {
+    if ((frame->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD) != 0) offloads = 0;  // The adapter has checked both.
     const bool check_header =
         (offloads & RTE_ETH_RX_OFFLOAD_IPV4_CKSUM) != 0 && RTE_ETH_IS_IPV4_HDR(frame->packet_type);
     const Packet packet{frame};

@@ -5,6 +5,7 @@ namespace ipoib::ethdev {
 TxQueue::TxQueue(Engine& engine, size_t index, uint64_t offloads, rte_mempool* segment_pool,
                  const Arguments& arguments, Translator& translator)
     : has_offloads_{(offloads & (checksum_offloads | RTE_ETH_TX_OFFLOAD_TCP_TSO)) != 0},
+      adapter_sums_{engine.port().offloads_checksums()},
       link_{engine, index, arguments, translator},
       sender_{link_, engine.loop(), link_.gate(), engine.table(), engine.hold_options(index)} {
     if (segment_pool == nullptr) return;
@@ -45,7 +46,8 @@ size_t TxQueue::send(Burst frames) {
     while (send_segments()) {
         size_t end = done;
         for (; end < frames.size() && !(segmenter_ && Segmenter::is_needed(frames[end])); ++end)
-            write_checksums(frames[end], frames[end]->ol_flags);
+            if (!adapter_sums_ || !has_offloadable_checksums(frames[end]))
+                write_checksums(frames[end], frames[end]->ol_flags);
         done += send(frames.subspan(done, end - done));
         if (done < end || done == frames.size()) break;
 

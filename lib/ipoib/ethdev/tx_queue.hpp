@@ -37,6 +37,7 @@ private:
     void send_segments_if_idle(Instant now);
 
     const bool has_offloads_;
+    const bool adapter_sums_;  // Which it does for datagrams only.
     FrameLink link_;
     inet::NeighborSender<FrameLink> sender_;
     OnSocket<Segmenter> segmenter_;

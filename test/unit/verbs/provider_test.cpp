@@ -257,7 +257,8 @@ TEST(Checksums, AreOffloadedOnlyByTheDriverThatHonoursTheFlag) {
         std::filesystem::create_symlink("../drivers/" + driver, sysfs / "device/driver");
         Lab lab{{.extended_calls = false, .checksums = true, .sysfs = sysfs / ""}};
         const auto packets = lab.burst(3);
-        packets[2]->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
+        packets[1]->ol_flags = RTE_MBUF_F_TX_IPV6 | RTE_MBUF_F_TX_UDP_CKSUM;
+        packets[2]->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_UDP_CKSUM;
         lab.a.send(packets, lab.departure);
         EXPECT_EQ(lab.b.hear(3)[0].flags, RTE_MBUF_F_RX_IP_CKSUM_GOOD | RTE_MBUF_F_RX_L4_CKSUM_GOOD);
         EXPECT_EQ(lab.a.port.offloads_checksums(), driver == "mlx4_core");
