@@ -51,7 +51,9 @@ public:
     [[nodiscard]] const Carrier& carrier() const { return carrier_; }
     [[nodiscard]] inet::AdjacencyTable& table() { return table_; }
     [[nodiscard]] Peers& peers() { return peers_; }
+    [[nodiscard]] const Peers& peers() const { return peers_; }
     [[nodiscard]] Groups& groups() { return groups_; }
+    [[nodiscard]] const Groups& groups() const { return groups_; }
     [[nodiscard]] inet::Resolver& resolver() { return resolver_; }
     [[nodiscard]] const inet::Resolver& resolver() const { return resolver_; }
 

@@ -92,6 +92,11 @@ public:
         }
     }
 
+    [[nodiscard]] GroupEntry entry() const {
+        return {address_, mgid_of(address_, context_.carrier.pkey()),
+                listeners_ > 0 || address_ == limited_broadcast, path()};
+    }
+
 private:
     struct Sender {
         std::shared_ptr<inet::Adjacency> adjacency;
@@ -190,6 +195,13 @@ void Groups::forget_broadcast_addresses() { group_at(limited_broadcast).forget_a
 
 void Groups::follow(Carrier::Change change) {
     for (const auto& [key, group] : groups_) group->follow(change);
+}
+
+std::vector<GroupEntry> Groups::entries() const {
+    std::vector<GroupEntry> all;
+    all.reserve(groups_.size());
+    for (const auto& [key, group] : groups_) all.push_back(group->entry());
+    return all;
 }
 
 void Groups::sweep() {

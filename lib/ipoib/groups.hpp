@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ipath/ipoib/endpoint.hpp"
+#include "ipath/ipoib/listing.hpp"
 
 namespace ipoib {
 
@@ -26,6 +27,7 @@ public:
     void forget_broadcast_addresses();
 
     void follow(Carrier::Change change);
+    [[nodiscard]] std::vector<GroupEntry> entries() const;
 
 private:
     class Group;

@@ -101,6 +101,8 @@ public:
     [[nodiscard]] Pkey pkey() const override { return engine_.carrier().pkey(); }
     [[nodiscard]] bool is_up() const override { return engine_.carrier().is_up(); }
     [[nodiscard]] std::string why_down() const override { return engine_.carrier().why_down(); }
+    [[nodiscard]] std::vector<PathEntry> paths() const override { return engine_.peers().entries(); }
+    [[nodiscard]] std::vector<GroupEntry> groups() const override { return engine_.groups().entries(); }
     [[nodiscard]] uint32_t mtu() const override { return engine_.published().mtu; }
     [[nodiscard]] inet::LinkAddress link_address() const override { return engine_.address().link_address(); }
     [[nodiscard]] IpAddress link_local_address() const override { return engine_.link_local_address(); }

@@ -2,6 +2,7 @@
 
 #include "ipath/inet/interface.hpp"
 #include "ipath/ipath_pmd/port/port.hpp"
+#include "ipath/ipoib/listing.hpp"
 #include "ipath/ipoib/options.hpp"
 
 namespace ipoib {
@@ -24,6 +25,8 @@ public:
     [[nodiscard]] virtual ipath::Pkey pkey() const = 0;
     // The cause and the remedy, in one line. Empty while it is up.
     [[nodiscard]] virtual std::string why_down() const = 0;
+    [[nodiscard]] virtual std::vector<PathEntry> paths() const = 0;
+    [[nodiscard]] virtual std::vector<GroupEntry> groups() const = 0;
 };
 
 }  // namespace ipoib

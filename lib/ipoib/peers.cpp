@@ -168,6 +168,13 @@ void Peers::follow(Carrier::Change change) {
     }
 }
 
+std::vector<PathEntry> Peers::entries() const {
+    std::vector<PathEntry> all;
+    all.reserve(peers_.size());
+    for (const auto& [address, peer] : peers_) all.push_back({address.first, address.second, peer->path()});
+    return all;
+}
+
 bool Peers::sa_is_silent() const {
     return unanswered_since_ && context_.loop.now() - *unanswered_since_ > sa_patience;
 }

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ipath/ipoib/endpoint.hpp"
+#include "ipath/ipoib/listing.hpp"
 
 namespace ipoib {
 
@@ -29,6 +30,7 @@ public:
     void heard(const Gid& gid, Lid source);
 
     void follow(Carrier::Change change);
+    [[nodiscard]] std::vector<PathEntry> entries() const;
     // Whether the SA has left queries unanswered, and answered none, for a while.
     [[nodiscard]] bool sa_is_silent() const;
 
