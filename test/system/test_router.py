@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import stat
+from ipaddress import ip_address
 
 import pytest
 
@@ -79,6 +80,18 @@ def test_linux_pings_and_traces_through_it_and_to_it(gateway, near, far):
     for target, hops in (far, [near, far]), (near, [near]):
         trace = gateway.ib.run(f"traceroute -n -q1 -N1 -w20 -m4 {target}")
         assert re.findall(r"^ *\d+ +(\S+)", trace, re.M) == hops
+
+
+def test_it_shows_infiniband_paths_and_groups(gateway):
+    [host] = [
+        row["link_address"] for row in gateway.router.show("neighbors") if row["address"] == "198.18.0.2"
+    ]
+    [path] = gateway.router.show("paths")
+    assert f"{path['qpn'][2:]}{ip_address(path['gid']).packed.hex()}" == host.replace(":", "")[2:]
+    assert path["state"] == "resolved" and path["lid"] > 0
+    joined = {row["group"]: row["mgid"] for row in gateway.router.show("groups") if row["mlid"]}
+    assert joined["255.255.255.255"] == "ff12:401b:ffff::ffff:ffff"
+    assert joined["ff02::2"] == "ff12:601b:ffff::2"
 
 
 def test_it_fragments_or_reports_the_mtu(gateway):
@@ -173,6 +186,10 @@ def test_a_capture_has_what_its_filter_matches_in_both_directions(gateway):
 
 
 def test_metrics_are_served_on_loopback_with_names_escaped(gateway):
+    gateway.reload(gateway.config.replace("[metrics]", '[metrics]\naddress = "::1"'))
+    assert "[::1]:9464" in gateway.ethernet.run("ss -Hltn sport = :9464")
+    gateway.reload(gateway.config.replace("[metrics]", '[metrics]\naddress = "198.19.9.9"'), "cannot serve")
+    gateway.reload(gateway.config)
     assert "127.0.0.1:9464" in gateway.ethernet.run("ss -Hltn sport = :9464")
     before = gateway.router.show("accounts")[0]["forwarded"]
     text = gateway.ethernet.run(r"printf 'GET /metrics HTTP/1.0\r\n\r\n' | socat -t20 - TCP:127.0.0.1:9464")

@@ -98,6 +98,32 @@ def test_vlans_meet_only_by_a_route_on_any_number_of_lcores(lab, lcores):
 
 
 @pytest.mark.root
+def test_two_routers_agree_on_an_lacp_bond(lab):
+    host, beyond = Namespace(lab, "host"), Namespace(lab, "beyond")
+    for member in "m0", "m1":
+        host.run(f"ip link add {member} up type veth peer {member} netns {beyond.name}")
+        beyond.run(f"ip link set {member} up")
+    bond = """
+        [[port]]
+        name = "bond"
+        bond = ["net_af_packet0,iface=m0", "net_af_packet1,iface=m1"]
+    """
+    far_rest = 'addresses = ["198.18.1.2/24"]\n[[route]]\nto = "0.0.0.0/0"\nvia = "198.18.1.1"'
+    near_rest = """addresses = ["198.18.1.1/24"]
+        [[port]]
+        name = "tap"
+        device = "net_tap0,iface=gw0"
+        addresses = ["198.18.0.1/24"]
+    """
+    far = Router(lab, bond + far_rest, name="far", namespace=beyond)
+    near = Router(lab, bond + near_rest, name="near", namespace=host)
+    attach_to_tap(host, "gw0", ["198.18.0.2/24"], ["198.18.0.1"])
+    host.wait_reachable("198.18.1.2")  # A member carries nothing until LACP has agreed on it.
+    near.stop_cleanly()
+    far.stop_cleanly()
+
+
+@pytest.mark.root
 def test_floods_starve_neither_forwarding_nor_arp(lab):
     flood = lab.path("flood.pcap")
     kinds = [IP(dst="198.18.1.2", ttl=1) / UDP(), IP(dst="198.18.1.1") / ICMP()]
@@ -130,4 +156,25 @@ def test_floods_starve_neither_forwarding_nor_arp(lab):
     assert " 0% packet loss" in ib.run("ping -n -q -c50 -i0.02 -W20 198.18.1.2")
     reasons = {row["reason"] for row in router.show("drops") if row["packets"] > 10_000}
     assert {"ttl_expired", "local_queue_full", "hold_full"} <= reasons
+    router.stop_cleanly()
+
+
+@pytest.mark.root
+def test_hosts_hear_of_its_new_link_address_after_a_restart(lab):
+    link = lab.shm_link()
+    config = f'[[port]]\nname = "ib0"\nlink = "{link}"\naddresses = ["198.18.0.1/24", "2001:db8::1/64"]\n'
+    router = Router(lab, config)
+    host = TapHost(lab, link, ["198.18.0.2/24", "2001:db8::2/64"])
+    host.run("sysctl net.ipv{4,6}.neigh.ib0.delay_first_probe_time=600")
+    addresses = ["198.18.0.1", "2001:db8::1"]
+    for address in addresses:
+        host.wait_reachable(address)
+    old = host.run("ip -brief neighbour show 198.18.0.1 dev ib0").split()[1]
+    router.stop_cleanly()
+
+    router = Router(lab, config + "guid = 0x0002c90300000077")
+    for address in addresses:  # The host sends nothing meanwhile, so it cannot have asked.
+        host.until(f"ip neighbour show {address} dev ib0 | grep lladdr | grep -qv {old}")
+    for address in addresses:
+        host.run(f"ping -n -c1 -W20 {address}")
     router.stop_cleanly()

@@ -105,8 +105,8 @@ public:
 private:
     void apply(Config config) {
         const bool same_metrics = config.metrics == router_.config().metrics;
-        if (!same_metrics) set_metrics(config.metrics);
         try {
+            if (!same_metrics) set_metrics(config.metrics);
             router_.apply(std::move(config));
         } catch (const SetupError&) {
             if (!same_metrics) set_metrics(router_.config().metrics);
@@ -116,7 +116,8 @@ private:
     }
 
     void set_metrics(const std::optional<MetricsConfig>& config) {
-        metrics_ = config ? serve_metrics(router_, *config) : Subscription{};
+        metrics_.reset();  // The next may want the same TCP port.
+        if (config) metrics_ = serve_metrics(router_, *config);
     }
 
     void open_socket() {

@@ -42,12 +42,11 @@ Report ports(Router& router) {
         Tally tally = tally_of(*port);
         uint64_t drops = 0;
         for (const auto& [name, count] : tally) drops += is_drop(name) ? count : 0;
-        rows.push_back(
-            {port->name(), interface.is_up() ? "up" : "down", interface.mtu(), addresses, tally["rx_packets"],
-             tally["rx_bytes"], tally["tx_packets"], tally["tx_bytes"], drops,
-             to_string(interface.link_address()), to_string(interface.link_local_address()),
-             text_or_null(infiniband != nullptr ? fmt::format("{:#06x}", raw(infiniband->pkey())) : ""),
-             text_or_null(infiniband != nullptr ? infiniband->why_down() : "")});
+        rows.push_back({port->name(), interface.is_up() ? "up" : "down", interface.mtu(), addresses,
+                        tally["rx_packets"], tally["rx_bytes"], tally["tx_packets"], tally["tx_bytes"], drops,
+                        to_string(interface.link_address()), to_string(interface.link_local_address()),
+                        text_or_null(infiniband != nullptr ? to_string(infiniband->pkey()) : ""),
+                        text_or_null(infiniband != nullptr ? infiniband->why_down() : "")});
     }
     return Report::of({{"port", key},
                        {"state"},
@@ -75,6 +74,30 @@ Report neighbors(Router& router) {
                             link_address ? Cell{to_string(*link_address)} : Cell{}});
     }
     return Report::of({{"port", key}, {"address", key}, {"state"}, {"link_address"}}, std::move(rows));
+}
+
+Report paths(Router& router) {
+    std::vector<Row> rows;
+    for (const RoutedPort* port : router.ports())
+        if (const ipoib::Interface* infiniband = as_infiniband(*port))
+            for (const auto& [gid, qpn, path] : infiniband->paths())
+                rows.push_back({port->name(), to_string(gid), fmt::format("{:#08x}", raw(qpn)),
+                                path ? "resolved" : "unresolved", path ? Cell{raw(path->dlid)} : Cell{},
+                                path ? Cell{path->sl} : Cell{}});
+    return Report::of({{"port", key}, {"gid", key}, {"qpn", key}, {"state"}, {"lid"}, {"sl"}},
+                      std::move(rows));
+}
+
+Report groups(Router& router) {
+    std::vector<Row> rows;
+    for (const RoutedPort* port : router.ports())
+        if (const ipoib::Interface* infiniband = as_infiniband(*port))
+            for (const auto& [address, mgid, receives, path] : infiniband->groups())
+                rows.push_back({port->name(), to_string(address), to_string(mgid),
+                                receives ? "full" : "send-only", path ? "joined" : "pending",
+                                path ? Cell{fmt::format("{:#06x}", raw(path->dlid))} : Cell{}});
+    return Report::of({{"port", key}, {"group", key}, {"mgid"}, {"role"}, {"state"}, {"mlid"}},
+                      std::move(rows));
 }
 
 Report drops(Router& router) {
@@ -206,9 +229,10 @@ struct Maker {
     Report (*make)(Router&);
 };
 constexpr std::array makers{
-    Maker{"ports", ports},       Maker{"neighbors", neighbors}, Maker{"routes", routes},
-    Maker{"drops", drops},       Maker{"workers", workers},     Maker{"accounts", accounts},
-    Maker{"counters", counters}, Maker{"icmp", icmp},
+    Maker{"ports", ports},     Maker{"neighbors", neighbors}, Maker{"paths", paths},
+    Maker{"groups", groups},   Maker{"routes", routes},       Maker{"drops", drops},
+    Maker{"workers", workers}, Maker{"accounts", accounts},   Maker{"counters", counters},
+    Maker{"icmp", icmp},
 };
 
 }  // namespace
