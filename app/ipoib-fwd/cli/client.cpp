@@ -88,7 +88,7 @@ std::string text_of(const Json& cell) {
     if (cell.is_string()) return cell.get<std::string>();
     if (cell.is_number()) return cell.dump();
     std::string list;
-    for (const Json& element : cell) list += (list.empty() ? "" : ",") + element.get<std::string>();
+    for (const Json& element : cell) list.append(list.empty() ? "" : ",").append(element.get<std::string>());
     return list.empty() ? "-" : list;
 }
 
