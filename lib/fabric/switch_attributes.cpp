@@ -45,11 +45,12 @@ uint16_t SwitchAttributes::serve_switch_info(Smp& smp) {
     if (is_set(smp) && !refused) {
         life_time_ = wanted.life_time_state_change >> SwitchInfo::life_time_shift;
         if ((wanted.life_time_state_change & SwitchInfo::port_state_change_bit) != 0)
-            port_state_change_ = false;
+            port_state_change_ = unreported_change_;
         if (wanted.linear_top.get() != crossbar_.tables().linear_top)
             crossbar_.change_tables(
                 [&](ForwardingTables& tables) { tables.linear_top = wanted.linear_top.get(); });
     }
+    if (!is_set(smp)) unreported_change_ = false;
     smp.put(SwitchInfo{
         .linear_capacity = raw(Lid::first_multicast),
         .multicast_capacity = ForwardingTables::multicast_capacity,

@@ -12,7 +12,7 @@ public:
 
     // As NodeHardware::serve_attribute.
     uint16_t serve(Smp& smp);
-    void note_port_state_change() { port_state_change_ = true; }
+    void note_port_state_change() { port_state_change_ = unreported_change_ = true; }
 
 private:
     uint16_t serve_switch_info(Smp& smp);
@@ -22,6 +22,9 @@ private:
     Crossbar& crossbar_;
     uint8_t life_time_ = 0;
     bool port_state_change_ = false;
+    // OpenSM clears PortStateChange after it has read the ports, and ignores traps that come in quick
+    // succession. A change since it read SwitchInfo therefore survives the clearing, or it would be missed.
+    bool unreported_change_ = false;
 };
 
 // What the subnet manager's settings for a port mean to forwarding.
