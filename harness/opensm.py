@@ -1,0 +1,40 @@
+"""Debian's OpenSM and diagnostics on the host, as ports of an shm fabric."""
+
+import re
+import signal
+
+from harness.lab import Lab
+from harness.paths import built
+from harness.process import Process, run
+
+DEFAULT_PARTITION = "Default=0x7fff,ipoib:ALL=full;"
+
+
+def on_fabric(link: str, script: str) -> str:
+    """The output of a script that runs, as one Active port, libibumad programs that must succeed."""
+    return run([built("ipath-run"), "--link", link, "--wait=30", "--", "bash", "-ec", script]).check()
+
+
+class OpenSm(Process):
+    """`settings` are lines of its configuration file. Its log, `output()`, is written line by line."""
+
+    def __init__(self, lab: Lab, link: str, partitions: str = DEFAULT_PARTITION, **settings: object) -> None:
+        folder = lab.path("opensm")
+        folder.mkdir()
+        self._partitions = lab.write("partitions.conf", partitions + "\n")
+        settings |= {"log_file": "stdout", "force_log_flush": "TRUE", "dump_files_dir": folder}
+        settings |= {"partition_config_file": self._partitions}
+        config = lab.write("opensm.conf", "".join(f"{key} {value}\n" for key, value in settings.items()))
+        command = ["env", f"OSM_CACHE_DIR={folder}", str(built("ipath-run")), "--link", link, "--wait=0"]
+        super().__init__("opensm", [*command, "--", "opensm", "-F", config], lab.path("opensm.log"))
+        lab.adopt(self)
+
+    def set_partitions(self, partitions: str) -> None:
+        """Returns once the subnet has been swept with them."""
+        self._partitions.write_text(partitions + "\n")
+        since = self.mark()
+        self.signal(signal.SIGHUP)
+        self.wait_for("SUBNET UP", since=since)
+
+    def errors(self) -> list[str]:
+        return re.findall(r"^.*\bERR\b.*$", self.output(), re.M)
