@@ -45,22 +45,29 @@ public:
 
     [[nodiscard]] Gate& gate() const { return gate_; }
 
-    // Fills `room` with packets that `accept` has finished. That is called as accept(packet, arrival), and
-    // says false if it has dropped or punted the packet.
-    template <class Accept>
-    [[gnu::always_inline]] size_t receive(Burst room, Accept accept) {
+    // Fills `room` with packets that have been finished by usual(packet, arrival) or, where that says false
+    // and leaves the packet alone, by other(packet, arrival), which says false if it has dropped or punted
+    // it.
+    template <class Usual, class Other>
+    [[gnu::always_inline]] size_t receive(Burst room, Usual usual, Other other) {
         std::array<Arrival, max_burst> arrivals;
         rte_mbuf** kept = room.data();
         uint64_t bytes = 0;
         for (size_t left = room.size(), count = max_burst; left > 0 && count == max_burst; left -= count) {
             rte_mbuf** const packets = kept;
             count = channel_.receive({packets, std::min(left, max_burst)}, arrivals.data());
-            for (size_t i = 0; i < count; ++i) {
-                rte_mbuf* packet = packets[i];
-                const uint32_t size = packet->pkt_len;
-                if (!accept(packet, arrivals[i])) [[unlikely]]
-                    continue;
+            // This loop makes no call and moves no packet, so all that it needs stays in registers.
+            size_t done = 0;
+            for (; done < count; ++done) {
+                const uint32_t size = packets[done]->pkt_len;
+                if (!usual(packets[done], arrivals[done])) [[unlikely]]
+                    break;
                 bytes += size;
+            }
+            for (kept += done; done < count; ++done) {
+                rte_mbuf* packet = packets[done];
+                if (!usual(packet, arrivals[done]) && !other(packet, arrivals[done])) continue;
+                bytes += packet->pkt_len;
                 *kept++ = packet;
             }
         }
@@ -71,7 +78,7 @@ public:
 
     // Whether the packet is IP, long enough for its header, and not ND. If not, it has been taken care of.
     bool screen(rte_mbuf* packet, const Arrival& arrival);
-    // These say false, for `accept` to return.
+    // These say false, for `other` to return.
     [[gnu::cold]] bool drop(rte_mbuf* packet, ReceiveDrop reason);
     [[gnu::cold]] bool punt(rte_mbuf* packet, const Arrival& arrival);
 

@@ -13,12 +13,12 @@ public:
     size_t receive(Burst room) override {
         const Gate::Pass pass{receiver_.gate()};
         if (!pass) return 0;
-        return receiver_.receive(room, [this](rte_mbuf* packet, const Arrival& arrival) {
-            if (!is_ipv4_unicast(arrival)) [[unlikely]]
-                return accept_other(packet, arrival);
+        const auto usual = [](rte_mbuf* packet, const Arrival& arrival) {
+            if (!is_ipv4_unicast(arrival)) return false;
             packet->packet_type = RTE_PTYPE_L3_IPV4_EXT_UNKNOWN;
             return true;
-        });
+        };
+        return receiver_.receive(room, usual, [this](auto&... arrived) { return accept_other(arrived...); });
     }
 
     void report(Tally& tally) const { receiver_.report(tally); }

@@ -13,55 +13,36 @@ using inet::Protocol;
 enum Note : uint64_t { send_it, only_snoop };
 constexpr unsigned punt_capacity = 1024;
 
-// All that classify() reads of a frame whose protocol is none of those that may be control's.
-template <class Header>
-class Flow {
-public:
-    static bool is_readable(const rte_mbuf* frame) {
-        return frame->data_len >= frame_header + sizeof(Header);
-    }
-
-    explicit Flow(const rte_mbuf* frame) : Flow{first_segment(frame).data()} {}
-
-    // Compared one by one, so that all of it stays in registers.
-    [[nodiscard, gnu::always_inline]] bool matches(const rte_mbuf* frame) const {
-        if (!is_readable(frame)) return false;
-        const Flow other{frame};
-        return other.mac_ == mac_ && other.type_ == type_ && other.protocol_ == protocol_ &&
-               other.front_ == front_ && other.back_ == back_;
-    }
-    [[nodiscard]] bool may_be_control() const {
-        return v4 ? protocol_ == Protocol::igmp
-                  : protocol_ == Protocol::icmpv6 || protocol_ == Protocol::hop_by_hop;
-    }
-
-private:
-    static constexpr bool v4 = std::is_same_v<Header, Ipv4Header>;
-    using Half = std::conditional_t<v4, uint32_t, uint64_t>;
-    static constexpr size_t protocol_at =
-        frame_header + (v4 ? offsetof(Ipv4Header, protocol) : offsetof(Ipv6Header, next_header));
-    static constexpr size_t destination_at = frame_header + offsetof(Header, destination);
-
-    explicit Flow(const uint8_t* frame)
-        : mac_{load<uint64_t>(frame)},
-          type_{load<uint16_t>(frame + offsetof(EthernetHeader, type))},
-          protocol_{frame[protocol_at]},
-          front_{load<Half>(frame + destination_at)},
-          back_{v4 ? 0 : load<Half>(frame + destination_at + sizeof(Half))} {}
-
-    uint64_t mac_;
-    uint16_t type_;
-    Protocol protocol_;
-    Half front_;
-    Half back_;
-};
-
+// Stages the frames after `slot` that agree with it in all that classify() would read of them.
 template <class Header>
 [[gnu::always_inline]] inline size_t stage_flow(Transmitter& link, Burst frames, size_t slot) {
-    if (!Flow<Header>::is_readable(frames[slot])) return slot + 1;
-    const Flow<Header> flow{frames[slot]};
-    if (flow.may_be_control()) return slot + 1;
-    return link.stage_alike(frames, slot, [flow](const rte_mbuf* frame) { return flow.matches(frame); });
+    constexpr bool v4 = std::is_same_v<Header, Ipv4Header>;
+    constexpr size_t least_size = frame_header + sizeof(Header);
+    constexpr size_t type_at = offsetof(EthernetHeader, type);
+    constexpr size_t protocol_at =
+        frame_header + (v4 ? offsetof(Ipv4Header, protocol) : offsetof(Ipv6Header, next_header));
+    // The destination address, as one word or two.
+    using Word = std::conditional_t<v4, uint32_t, uint64_t>;
+    constexpr size_t front_at = frame_header + offsetof(Header, destination);
+    constexpr size_t back_at = least_size - sizeof(Word);
+
+    if (frames[slot]->data_len < least_size) return slot + 1;
+    const uint8_t* first = first_segment(frames[slot]).data();
+    const Protocol protocol{first[protocol_at]};
+    // What follows the header decides whether these are control's.
+    if (v4 ? protocol == Protocol::igmp : protocol == Protocol::icmpv6 || protocol == Protocol::hop_by_hop)
+        return slot + 1;
+
+    const auto mac = load<uint64_t>(first);
+    const auto front = load<Word>(first + front_at);
+    const auto back = load<Word>(first + back_at);
+    return link.stage_alike(frames, slot, [=](const rte_mbuf* frame) {
+        constexpr uint16_t type = RTE_BE16(raw(v4 ? EtherType::ipv4 : EtherType::ipv6));
+        const uint8_t* bytes = first_segment(frame).data();
+        return frame->data_len >= least_size && load<uint64_t>(bytes) == mac &&
+               load<uint16_t>(bytes + type_at) == type && Protocol{bytes[protocol_at]} == protocol &&
+               load<Word>(bytes + front_at) == front && (v4 || load<Word>(bytes + back_at) == back);
+    });
 }
 
 }  // namespace

@@ -11,23 +11,23 @@ using inet::Protocol;
 
 constexpr unsigned most_injected = 1024;
 
-constexpr auto transport_types = [] {
+// By the protocol that follows the fixed IP header.
+constexpr auto types_over(uint16_t network) {
     std::array<uint16_t, 256> types{};
     types[raw(Protocol::tcp)] = RTE_PTYPE_L4_TCP;
     types[raw(Protocol::udp)] = RTE_PTYPE_L4_UDP;
     types[IPPROTO_SCTP] = RTE_PTYPE_L4_SCTP;
     types[raw(Protocol::icmp)] = types[raw(Protocol::icmpv6)] = RTE_PTYPE_L4_ICMP;
     types[raw(Protocol::fragment)] = RTE_PTYPE_L4_FRAG;
+    for (uint16_t& type : types) type |= RTE_PTYPE_L2_ETHER | network;
     return types;
-}();
+}
+constexpr auto ipv4_types = types_over(RTE_PTYPE_L3_IPV4_EXT_UNKNOWN);
+constexpr auto ipv6_types = types_over(RTE_PTYPE_L3_IPV6_EXT_UNKNOWN);
 
-[[gnu::always_inline]] inline uint32_t type_of_ipv4(const uint8_t* header) {
-    const auto fragment = load<uint16_t>(header + offsetof(Ipv4Header, flags_offset)) &
-                          RTE_BE16(Ipv4Header::more_fragments | Ipv4Header::offset_mask);
-    uint32_t transport = transport_types[header[offsetof(Ipv4Header, protocol)]];
-    if (fragment != 0) [[unlikely]]
-        transport = RTE_PTYPE_L4_FRAG;
-    return RTE_PTYPE_L2_ETHER | RTE_PTYPE_L3_IPV4_EXT_UNKNOWN | transport;
+bool is_fragment(const uint8_t* ipv4_header) {
+    return (load<uint16_t>(ipv4_header + offsetof(Ipv4Header, flags_offset)) &
+            RTE_BE16(Ipv4Header::more_fragments | Ipv4Header::offset_mask)) != 0;
 }
 
 // For a frame that holds the whole fixed header of its type.
@@ -35,9 +35,8 @@ uint32_t type_of_frame(const uint8_t* frame) {
     const EtherType type = load<EthernetHeader>(frame).type.get();
     const uint8_t* header = frame + frame_header;
     if (type == EtherType::arp) return RTE_PTYPE_L2_ETHER_ARP;
-    if (type == EtherType::ipv4) return type_of_ipv4(header);
-    return RTE_PTYPE_L2_ETHER | RTE_PTYPE_L3_IPV6_EXT_UNKNOWN |
-           transport_types[header[offsetof(Ipv6Header, next_header)]];
+    if (type == EtherType::ipv6) return ipv6_types[header[offsetof(Ipv6Header, next_header)]];
+    return ipv4_types[is_fragment(header) ? raw(Protocol::fragment) : header[offsetof(Ipv4Header, protocol)]];
 }
 
 // Two overlapping stores. The addresses are word_of() theirs.
@@ -77,15 +76,17 @@ uint16_t RxQueue::burst(void* queue, rte_mbuf** room, uint16_t size) {
     const uint32_t size_range = max_size_.load(std::memory_order_relaxed) - least_size;
     const uint64_t mac = mac_.load(std::memory_order_relaxed);
     const auto* sources = sources_.data();
-    return receiver_.receive(room, [=, this](rte_mbuf* packet, const Arrival& arrival) {
-        if (!is_ipv4_unicast(arrival) || packet->pkt_len - least_size > size_range) [[unlikely]]
-            return frame_other(packet, arrival);
+    const auto usual = [=](rte_mbuf* packet, const Arrival& arrival) {
         uint8_t* frame = rte_pktmbuf_mtod(packet, uint8_t*);
-        packet->packet_type = type_of_ipv4(frame + frame_header);
+        const uint8_t* header = frame + frame_header;
+        if (!is_ipv4_unicast(arrival) || packet->pkt_len - least_size > size_range || is_fragment(header))
+            return false;
+        packet->packet_type = ipv4_types[header[offsetof(Ipv4Header, protocol)]];
         write_header(frame, mac, sources[raw(arrival.source)].load(std::memory_order_relaxed),
                      EtherType::ipv4);
         return true;
-    });
+    };
+    return receiver_.receive(room, usual, [this](auto&... arrived) { return frame_other(arrived...); });
 }
 
 [[gnu::noinline]] bool RxQueue::frame_other(rte_mbuf* packet, const Arrival& arrival) {
