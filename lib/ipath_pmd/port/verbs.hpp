@@ -115,6 +115,8 @@ struct QueuePairOptions {
     SharedReceiveQueue* srq = nullptr;
     ibv_qp_cap cap{.max_send_wr = 64, .max_recv_wr = 64, .max_send_sge = 1, .max_recv_sge = 1};
     bool signal_all = false;
+    // The software HCA then raises IBV_EVENT_COMM_EST in RTS too, where an accepted QP waits for its RTU.
+    bool reports_first_packet = false;
 };
 
 struct VerbsLimits {

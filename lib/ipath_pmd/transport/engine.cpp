@@ -141,7 +141,7 @@ Qp* Engine::admit(const PacketView& packet) {
     Qp* qp = addressee(packet);
     if (qp == nullptr) return nullptr;
     qp->usual_ = {};
-    if (!std::exchange(qp->established_, true) && qp->state() == IBV_QPS_RTR)
+    if (!std::exchange(qp->established_, true) && (qp->state() == IBV_QPS_RTR || qp->reports_first_packet_))
         qp->report(Qp::bit(IBV_EVENT_COMM_EST));
     return qp->responder().admit(packet) ? qp : nullptr;
 }

@@ -80,6 +80,7 @@ public:
     [[nodiscard]] bool is_busy() const { return busy_.load(std::memory_order_acquire); }
 
 protected:
+    void report_first_packet() { reports_first_packet_ = true; }
     Qp(Engine& engine, Service service, const Requester::Shape& shape, const ReceiveQueue* credited,
        std::shared_ptr<const Regions> regions);
 
@@ -119,6 +120,7 @@ private:
     Service service_;
     uint8_t mtu_shift_ = 0;
     bool established_ = false;
+    bool reports_first_packet_ = false;
     bool wants_drained_event_ = false;
     bool closed_ = false;
     std::atomic<bool> busy_{false};

@@ -30,6 +30,7 @@ VerbsQp::VerbsQp(Engine& engine, Service service, const QueuePairOptions& option
       always_flags_{uint8_t(options.signal_all ? SendWork::signalled : 0)},
       cap_{options.cap},
       send_cq_{std::move(parts.send_cq)} {
+    if (options.reports_first_packet) report_first_packet();
     cap_.max_recv_wr = own_receives_.capacity();
     cap_.max_recv_sge = own_receives_.max_pieces();
 }
