@@ -19,6 +19,7 @@ struct PathQuery {
     ipath::Pkey pkey;
     uint8_t traffic_class = 0;
     uint64_t service_id = 0;
+    uint8_t qos_class = 0;
 
     auto operator<=>(const PathQuery&) const = default;
 };

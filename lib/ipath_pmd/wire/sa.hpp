@@ -87,6 +87,7 @@ struct PathRecord {  // 15.2.5.16
         has_reversible = 1 << 11,
         has_path_count = 1 << 12,
         has_pkey = 1 << 13,
+        has_qos_class = 1 << 14,
         has_sl = 1 << 15,
         has_mtu_selector = 1 << 16,
         has_mtu = 1 << 17,

@@ -15,9 +15,9 @@ constexpr Duration longest_pause = 4s;
 // It has one join or leave under way at most, so that the SA cannot take them out of order.
 class Memberships::Membership {
 public:
-    Membership(Memberships& all, Key key, const JoinRequest& request)
+    Membership(Memberships& all, const Key& key, const JoinRequest& request)
         : all_{all},
-          key_{std::move(key)},
+          key_{key},
           request_{request},
           seat_{all.make_seat_()},
           listeners_{all.port_.loop(), [this] { stepper_.start(); }},
@@ -63,11 +63,22 @@ private:
         call_ = seat_->join(request_, [this](const tl::expected<Group, SaError>& result) {
             call_.reset();
             if (must_join_) return stepper_.start();  // The request has changed meanwhile.
+            if (result && key_.serial != 0) take_name(result->mgid);
             listeners_.announce(result);
             must_join_ = !result;
             stepper_.start(result || listeners_.empty() ? Duration{} : pause_);
             pause_ = result ? first_pause : std::min(2 * pause_, longest_pause);
         });
+    }
+
+    // From now on it is joined again, and shared with the port's other users, by that name.
+    void take_name(const Gid& mgid) {
+        request_.mgid = mgid;
+        const Key named{mgid, key_.port_gid, key_.role};
+        if (all_.memberships_.contains(named)) return;
+        auto entry = all_.memberships_.extract(key_);
+        entry.key() = key_ = named;
+        all_.memberships_.insert(std::move(entry));
     }
 
     void leave() {
@@ -96,7 +107,8 @@ Memberships::Memberships(Port& port, MakeSeat make_seat) : port_{port}, make_sea
 Memberships::~Memberships() = default;
 
 Subscription Memberships::join(const JoinRequest& request, SaClient::Answer<Group> answer) {
-    const Key key{request.mgid, request.port_gid, request.role};
+    const Key key{request.mgid, request.port_gid, request.role,
+                  request.mgid == Gid{} ? ++unnamed_groups_ : 0};
     std::unique_ptr<Membership>& membership = memberships_[key];
     if (!membership) membership = std::make_unique<Membership>(*this, key, request);
     return membership->add(request, std::move(answer));

@@ -19,10 +19,19 @@ public:
 
 private:
     class Membership;
-    using Key = std::tuple<ipath::Gid, ipath::Gid, JoinRequest::Role>;
+    struct Key {
+        ipath::Gid mgid;
+        ipath::Gid port_gid;
+        JoinRequest::Role role;
+        uint64_t serial =
+            0;  // Each join of MGID 0 asks for a new group, which has no name until the SA answers.
+
+        auto operator<=>(const Key&) const = default;
+    };
 
     ipath::Port& port_;
     MakeSeat make_seat_;
+    uint64_t unnamed_groups_ = 0;
     std::map<Key, std::unique_ptr<Membership>> memberships_;
 };
 

@@ -11,13 +11,15 @@ Mad path_request(const PathQuery& query) {
     uint64_t components = PathRecord::has_dgid | PathRecord::has_sgid | PathRecord::has_reversible |
                           PathRecord::has_path_count | PathRecord::has_pkey | PathRecord::has_traffic_class;
     if (query.service_id != 0) components |= PathRecord::has_service_id;
+    if (query.qos_class != 0) components |= PathRecord::has_qos_class;
     return make_sa_request(UMAD_METHOD_GET, components,
                            PathRecord{.service_id = query.service_id,
                                       .dgid = query.dgid,
                                       .sgid = query.sgid,
                                       .traffic_class = query.traffic_class,
                                       .reversible_path_count = PathRecord::reversible_bit | 1,
-                                      .pkey = query.pkey});
+                                      .pkey = query.pkey,
+                                      .qos_class_sl = uint16_t(query.qos_class << 4)});
 }
 
 }  // namespace
