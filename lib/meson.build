@@ -8,6 +8,7 @@ subdir('ipath_pmd')
 subdir('fabric')
 subdir('rdmacm')
 subdir('ipoib')
+subdir('stack')
 
 libipath = shared_library('ipath', sources,
   include_directories: includes,

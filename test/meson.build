@@ -29,6 +29,7 @@ subdir('unit/management')
 subdir('unit/router')
 subdir('unit/wire')
 subdir('unit/ib_cm')
+subdir('unit/rdma_cm')
 subdir('unit/ipath_run')
 
 foreach unit : unit_tests

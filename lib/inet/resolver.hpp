@@ -51,6 +51,9 @@ public:
 
     // For HoldOptions::resolve, once the link has seen that the key is a neighbour's.
     void resolve(const IpAddress& address);
+    [[nodiscard]] std::optional<LinkAddress> link_address_of(const IpAddress& address) const {
+        return cache_.link_address_of(address);
+    }
     // These three are Interface's.
     NeighborHandle neighbor(const IpAddress& address) { return cache_.pin(address); }
     void set_neighbor(const IpAddress& address, const std::optional<LinkAddress>& link_address);

@@ -64,6 +64,7 @@ std::unique_ptr<DatagramChannel> Engine::open_channel() {
 void Engine::set_addresses(const std::vector<inet::Prefix>& addresses) {
     resolver_.set_addresses(addresses);
     groups_.forget_broadcast_addresses();
+    readdressed_.emit();
 }
 
 void Engine::limit_mtu(std::optional<uint32_t> limit) {

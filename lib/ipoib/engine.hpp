@@ -47,6 +47,7 @@ public:
     [[nodiscard]] const EngineOptions& options() const { return options_; }
     [[nodiscard]] ControlLoop& loop() const { return port_->loop(); }
     [[nodiscard]] Port& port() const { return *port_; }
+    [[nodiscard]] const std::shared_ptr<Port>& shared_port() const { return port_; }
     [[nodiscard]] rdmacm::SaClient& sa() const { return *sa_; }
     [[nodiscard]] const Carrier& carrier() const { return carrier_; }
     [[nodiscard]] inet::AdjacencyTable& table() { return table_; }
@@ -67,6 +68,9 @@ public:
 
     // Called after the link's state, its MTU or our address has changed.
     Subscription on_change(std::function<void()> changed) { return changed_.subscribe(std::move(changed)); }
+    Subscription on_set_addresses(std::function<void()> changed) {
+        return readdressed_.subscribe(std::move(changed));
+    }
     Subscription on_unreachable(std::function<void(const rte_mbuf*)> failed) {
         return unreachable_.subscribe(std::move(failed));
     }
@@ -119,6 +123,7 @@ private:
     std::optional<uint32_t> mtu_limit_;
     Lid announced_lid_ = Lid::none;
     Signal<> changed_;
+    Signal<> readdressed_;
     Signal<const rte_mbuf*> unreachable_;
 };
 

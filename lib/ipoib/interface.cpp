@@ -1,6 +1,7 @@
 #include "ipath/ipoib/interface.hpp"
 
 #include "ipath/inet/neighbor_sender.hpp"
+#include "ipath/ipoib/cm_network.hpp"
 #include "ipath/ipoib/datapath.hpp"
 
 namespace ipoib {
@@ -103,6 +104,7 @@ public:
     [[nodiscard]] std::string why_down() const override { return engine_.carrier().why_down(); }
     [[nodiscard]] std::vector<PathEntry> paths() const override { return engine_.peers().entries(); }
     [[nodiscard]] std::vector<GroupEntry> groups() const override { return engine_.groups().entries(); }
+    [[nodiscard]] std::shared_ptr<rdmacm::Network> cm_network() override { return make_cm_network(engine_); }
     [[nodiscard]] uint32_t mtu() const override { return engine_.published().mtu; }
     [[nodiscard]] inet::LinkAddress link_address() const override { return engine_.address().link_address(); }
     [[nodiscard]] IpAddress link_local_address() const override { return engine_.link_local_address(); }

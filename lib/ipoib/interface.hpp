@@ -5,6 +5,10 @@
 #include "ipath/ipoib/listing.hpp"
 #include "ipath/ipoib/options.hpp"
 
+namespace rdmacm {
+class Network;
+}
+
 namespace ipoib {
 
 struct Queues {
@@ -27,6 +31,9 @@ public:
     [[nodiscard]] virtual std::string why_down() const = 0;
     [[nodiscard]] virtual std::vector<PathEntry> paths() const = 0;
     [[nodiscard]] virtual std::vector<GroupEntry> groups() const = 0;
+
+    // For rdmacm::SoftProvider::add(), whose result must end before this interface does.
+    [[nodiscard]] virtual std::shared_ptr<rdmacm::Network> cm_network() = 0;
 };
 
 }  // namespace ipoib

@@ -1,6 +1,7 @@
 sources += files(
   'address.cpp',
   'carrier.cpp',
+  'cm_network.cpp',
   'datapath.cpp',
   'endpoint.cpp',
   'engine.cpp',

@@ -57,6 +57,7 @@ struct CmEvent {
     Kind kind;
     Offer offer{};  // In full for `replied`, otherwise only the private data.
     RejectReason reason{};
+    bool timed_out = false;  // For `disconnected`: the DREQ was never answered.
 };
 
 // Ending it in any state tells the other side, with a REJ, DREQ or DREP.

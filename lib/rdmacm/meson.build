@@ -5,7 +5,9 @@ sources += files(
   'sa/transactions.cpp',
   'sa_client.cpp',
   'ib_cm.cpp',
+  'parameters.cpp',
   'rdma_cm.cpp',
 )
 subdir('ib_cm')
 subdir('rdma_cm')
+subdir('kernel')

@@ -12,6 +12,7 @@ namespace rdmacm {
 inline constexpr auto port_space_sdp = rdma_port_space(0x0001);
 
 constexpr bool is_datagram(rdma_port_space space) { return space == RDMA_PS_UDP || space == RDMA_PS_IPOIB; }
+constexpr uint64_t service_id(rdma_port_space space, uint16_t port) { return uint64_t{space} << 16 | port; }
 
 struct Address {
     ipath::inet::IpAddress ip{};  // 0.0.0.0 and :: are wildcards.
@@ -19,12 +20,14 @@ struct Address {
 
     bool operator==(const Address&) const = default;
 };
+std::string to_string(const Address& address);
 
 // As rdma_conn_param. In an event, the two resource counts are what this side would need to match the other.
 struct ConnParam {
     std::vector<uint8_t> private_data;
-    uint8_t responder_resources = 0;
-    uint8_t initiator_depth = 0;
+    // By default, as many as the adapter has and, when accepting, as the request allows.
+    uint8_t responder_resources = RDMA_MAX_RESP_RES;
+    uint8_t initiator_depth = RDMA_MAX_INIT_DEPTH;
     bool flow_control = false;
     uint8_t retry_count = 7;  // Ignored when accepting.
     uint8_t rnr_retry_count = 7;
@@ -32,6 +35,14 @@ struct ConnParam {
     bool srq = false;
     uint32_t qp_num = 0;
 };
+
+// Replaces the two "as many as possible" values with these.
+inline ConnParam with_resources(ConnParam parameters, uint8_t responder_resources, uint8_t initiator_depth) {
+    if (parameters.responder_resources == RDMA_MAX_RESP_RES)
+        parameters.responder_resources = responder_resources;
+    if (parameters.initiator_depth == RDMA_MAX_INIT_DEPTH) parameters.initiator_depth = initiator_depth;
+    return parameters;
+}
 
 // As rdma_ud_param: where to send, after a look-up or a join.
 struct UdParam {
@@ -55,8 +66,17 @@ struct EventData {
     ConnParam conn;  // Its private data serves datagram events too.
     UdParam ud;
     ipath::inet::IpAddress group{};  // For the multicast events.
+
+    [[nodiscard]] bool is_about_a_group() const {
+        return event == RDMA_CM_EVENT_MULTICAST_JOIN || event == RDMA_CM_EVENT_MULTICAST_ERROR;
+    }
 };
 
 using Transition = Connection::Transition;
+
+// After Init, a UD QP needs nothing from the CM.
+inline Transition datagram_step_to(ibv_qp_state state) {
+    return {{.qp_state = state}, IBV_QP_STATE | (state == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0)};
+}
 
 }  // namespace rdmacm

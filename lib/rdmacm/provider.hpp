@@ -24,6 +24,8 @@ public:
     [[nodiscard]] virtual Binding binding() const = 0;
     // Nothing, if it is too early to know.
     [[nodiscard]] virtual std::optional<Transition> init_qp_attr(ibv_qp_state state) const = 0;
+    // iWARP's CM takes a QP from RTR to RTS, and closes it, by itself.
+    [[nodiscard]] virtual bool moves_qp() const { return false; }
 
     virtual void set_option(Option option, uint8_t value) = 0;
     virtual void bind_addr(const Address& address) = 0;

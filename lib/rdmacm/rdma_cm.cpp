@@ -1,6 +1,9 @@
 #include "ipath/rdmacm/rdma_cm.hpp"
 
 #include <algorithm>
+#include <system_error>
+
+#include <fmt/core.h>
 
 #include "ipath/rdmacm/rdma_cm/agent.hpp"
 
@@ -8,6 +11,20 @@ namespace rdmacm {
 
 using rdma_cm::Agent;
 using rdma_cm::Command;
+
+bool Event::is_error() const {
+    return event == RDMA_CM_EVENT_DEVICE_REMOVAL || (status != 0 && event != RDMA_CM_EVENT_DISCONNECTED);
+}
+
+std::string to_string(const Event& event) {
+    const std::string name = fmt::format("{}, status {}", rdma_event_str(event.event), event.status);
+    if (event.failed_call != nullptr) return fmt::format("{}: {}: {}", name, event.failed_call, event.why);
+    if (event.status < 0) return name + ": " + std::generic_category().message(-event.status);
+    if (event.event != RDMA_CM_EVENT_REJECTED) return name;
+    if (event.status == ipath::raw(RejectReason::invalid_service_id))
+        return name + ": nothing listens on that port";
+    return event.status == ipath::raw(RejectReason::consumer) ? name + ": the peer refused" : name;
+}
 
 Id::Id(EventChannel& channel, uint64_t number) : channel_{channel}, number_{number} {
     channel.ids_[number] = this;

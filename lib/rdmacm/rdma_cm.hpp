@@ -27,7 +27,13 @@ struct Event : EventData {
     // Such as "bind_addr". `event` is then the error event nearest in kind, and `why` has cause and remedy.
     const char* failed_call = nullptr;
     std::string why;
+
+    // Whether something has gone wrong, as opposed to having happened or ended.
+    [[nodiscard]] bool is_error() const;
 };
+
+// One line for a person: the event's name and, for an error, its cause.
+std::string to_string(const Event& event);
 
 // It belongs to its channel's lcore, and ends before the channel does. It may end in any state: the peer is
 // told, its QP is destroyed, and no more events come for it.

@@ -159,7 +159,7 @@ void ConnectionState::on_timeout() {
         return released_ ? table_.erase(*this) : raise({Kind::timewait_exit});
     }
     count(Trouble::timeouts);
-    if (state_ == State::dreq_sent) return on_drep();
+    if (state_ == State::dreq_sent) return end_disconnection(true);
     state_ == State::req_sent ? withdraw_request() : withdraw_reply();
     raise({Kind::unreachable});
 }
@@ -236,8 +236,12 @@ void ConnectionState::on_dreq(const Mad& mad) {
 
 void ConnectionState::on_drep() {
     if (state_ != State::dreq_sent) return count(Trouble::duplicates);
+    end_disconnection(false);
+}
+
+void ConnectionState::end_disconnection(bool timed_out) {
     enter_timewait();
-    if (owes_disconnected_) raise({Kind::disconnected});
+    if (owes_disconnected_) raise({.kind = Kind::disconnected, .timed_out = timed_out});
 }
 
 // It raises no event itself, since its caller is in the middle of another connection's message.

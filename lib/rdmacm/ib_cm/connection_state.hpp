@@ -67,6 +67,7 @@ private:
     void withdraw_request();
     void withdraw_reply();
     void send_dreq();
+    void end_disconnection(bool timed_out);
     void enter_timewait();
     void on_timeout();
     void count(Trouble trouble);

@@ -67,21 +67,23 @@ void Agent::create_qp(ipath::VerbsQueue& queue, ipath::ProtectionDomain& domain,
                       ipath::QueuePairOptions options, uint32_t serial) {
     if (qp_) throw SetupError{"the id has a QP already"};
     options.type = is_datagram(space_) ? IBV_QPT_UD : IBV_QPT_RC;
+    options.reports_first_packet = true;
     const Transition init = step_to(IBV_QPS_INIT);
     auto qp = queue.create_qp(domain, options);
     qp->modify(init.attributes, init.mask);
-    if (is_datagram(space_)) {
-        qp->modify({.qp_state = IBV_QPS_RTR}, IBV_QP_STATE);
-        qp->modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE | IBV_QP_SQ_PSN);
-    }
+    if (is_datagram(space_))
+        for (const Transition& step : {step_to(IBV_QPS_RTR), step_to(IBV_QPS_RTS)})
+            qp->modify(step.attributes, step.mask);
     qp_ = std::move(qp);
     qp_serial_ = serial;
     has_srq_ = options.srq != nullptr;
+    max_rd_atomic_ = queue.limits().rd_atomic;
     crossing_.post(letter());
 }
 
 void Agent::destroy_qp() {
     for (auto& [group, membership] : groups_) membership.attached.reset();
+    first_data_.reset();
     qp_.reset();
 }
 
@@ -92,7 +94,7 @@ void Agent::describe_qp(ConnParam& parameters) const {
     }
 }
 
-void Agent::start_qp(const ConnParam* accepted) {
+void Agent::start_qp(const ConnParam& wanted) {
     // A call that is being repeated after a refusal has been here before.
     if (!qp_ || is_datagram(space_) || qp_->state() == IBV_QPS_RTS) return;
     Transition receive = step_to(IBV_QPS_RTR);
@@ -100,12 +102,13 @@ void Agent::start_qp(const ConnParam* accepted) {
     // Only now is it known whether the peer may read.
     receive.attributes.qp_access_flags = step_to(IBV_QPS_INIT).attributes.qp_access_flags;
     receive.mask |= IBV_QP_ACCESS_FLAGS;
-    if (accepted != nullptr) {
-        receive.attributes.max_dest_rd_atomic = accepted->responder_resources;
-        send.attributes.max_rd_atomic = accepted->initiator_depth;
-    }
+    const ConnParam agreed =
+        with_resources(wanted, std::min(receive.attributes.max_dest_rd_atomic, max_rd_atomic_),
+                       std::min(send.attributes.max_rd_atomic, max_rd_atomic_));
+    receive.attributes.max_dest_rd_atomic = agreed.responder_resources;
+    send.attributes.max_rd_atomic = agreed.initiator_depth;
     qp_->modify(receive.attributes, receive.mask);
-    qp_->modify(send.attributes, send.mask);
+    if (!id_->moves_qp()) qp_->modify(send.attributes, send.mask);
 }
 
 void Agent::stop_qp() {
@@ -119,9 +122,9 @@ void Agent::connect(ConnParam parameters) {
 
 void Agent::accept(ConnParam parameters) {
     describe_qp(parameters);
-    start_qp(&parameters);
+    start_qp(parameters);
     id_->accept(parameters);
-    if (!qp_) return;
+    if (!qp_ || is_datagram(space_)) return;
     first_data_ = qp_->on_event([this](ibv_event_type event) {
         try {
             if (event == IBV_EVENT_COMM_EST) id_->notify();
@@ -131,13 +134,13 @@ void Agent::accept(ConnParam parameters) {
 }
 
 void Agent::establish() {
-    start_qp(nullptr);
+    start_qp({});
     id_->establish();
 }
 
 void Agent::disconnect() {
     id_->disconnect();
-    stop_qp();
+    if (!id_->moves_qp()) stop_qp();
 }
 
 void Agent::join_multicast(const ipath::inet::IpAddress& group, JoinRequest::Role role) {
@@ -156,10 +159,19 @@ void Agent::hear(EventData data, std::unique_ptr<ProviderId> request) {
         follow(data);
     } catch (const SetupError& error) {
         if (data.event == RDMA_CM_EVENT_MULTICAST_JOIN) data.event = RDMA_CM_EVENT_MULTICAST_ERROR;
-        if (data.event == RDMA_CM_EVENT_CONNECT_RESPONSE) data.event = RDMA_CM_EVENT_CONNECT_ERROR;
+        if (data.event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
+            data.event = RDMA_CM_EVENT_CONNECT_ERROR;
+            abandon_connection();
+        }
         if (data.status == 0) data.status = -error.code();
     }
     crossing_.post(letter(std::move(data)));
+}
+
+void Agent::abandon_connection() try {
+    id_->reject({});
+    stop_qp();
+} catch (const SetupError&) {  // NOLINT(bugprone-empty-catch): ending the id does both.
 }
 
 // Does to the QP what the event calls for, before its user hears of it.

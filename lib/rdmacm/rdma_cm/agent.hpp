@@ -43,7 +43,8 @@ private:
     void follow(EventData& data);
     void fail(const char* call, rdma_cm_event_type error, const ipath::SetupError& cause);
     [[nodiscard]] Transition step_to(ibv_qp_state state) const;
-    void start_qp(const ConnParam* accepted);
+    void start_qp(const ConnParam& wanted);
+    void abandon_connection();
     void stop_qp();
     void describe_qp(ConnParam& parameters) const;
     [[nodiscard]] Letter letter(std::optional<EventData> data = {}) const;
@@ -58,6 +59,7 @@ private:
     std::unique_ptr<ipath::QueuePair> qp_;
     uint32_t qp_serial_ = 0;
     bool has_srq_ = false;
+    uint8_t max_rd_atomic_ = 0;
     ipath::Subscription first_data_;
     std::map<ipath::inet::IpAddress, Membership> groups_;
 };

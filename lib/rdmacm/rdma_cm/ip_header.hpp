@@ -5,8 +5,6 @@
 // The IP addresses at the front of a request's private data: IBA annex A11, or SDP's Hello (annex A4).
 namespace rdmacm::rdma_cm {
 
-constexpr uint64_t service_id(rdma_port_space space, uint16_t port) { return uint64_t{space} << 16 | port; }
-
 // `room` is the size of the message's field. Throws SetupError if the user's data does not fit, or for SDP is
 // not a Hello, which the user supplies and whose addresses we fill in.
 std::vector<uint8_t> add_ip_header(rdma_port_space space, const Address& source, const Address& destination,

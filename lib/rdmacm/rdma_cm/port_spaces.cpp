@@ -1,7 +1,5 @@
 #include "ipath/rdmacm/rdma_cm/port_spaces.hpp"
 
-#include <algorithm>
-
 #include <fmt/core.h>
 
 #include "ipath/core/error.hpp"
@@ -15,17 +13,13 @@ constexpr uint32_t ephemeral_ports = 61000 - first_ephemeral;
 
 }  // namespace
 
-bool is_wildcard(const ipath::inet::IpAddress& address) {
-    return std::ranges::all_of(address.wire(), [](uint8_t byte) { return byte == 0; });
-}
-
 bool is_loopback(const ipath::inet::IpAddress& address) {
     constexpr ipath::inet::IpAddress v6{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
     return address.is_v4() ? address.wire()[0] == 127 : address == v6;
 }
 
 bool PortSpaces::Claim::covers(const ipath::inet::IpAddress& other) const {
-    if (!is_wildcard(address.ip)) return address.ip == other;
+    if (!address.ip.is_unspecified()) return address.ip == other;
     return address.ip.family() == other.family() || (!address.ip.is_v4() && !one_family);
 }
 

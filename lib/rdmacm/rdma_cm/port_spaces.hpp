@@ -9,7 +9,6 @@ namespace rdmacm::rdma_cm {
 
 class SoftId;
 
-bool is_wildcard(const ipath::inet::IpAddress& address);
 bool is_loopback(const ipath::inet::IpAddress& address);
 
 // Who has which port, with the rules of sockets.

@@ -34,7 +34,7 @@ int errno_of(const SaError& error) {
 SoftId::SoftId(Devices& devices, rdma_port_space space)
     : devices_{devices},
       claim_{.id = this, .space = space},
-      deadline_{devices.loop(), [this] { end_query(-ETIMEDOUT); }},
+      deadline_{devices.loop(), [this] { raise_in_order(end_query(-ETIMEDOUT)); }},
       deferrer_{devices.loop(), [this] {
                     EventData data = std::move(deferred_.front());
                     deferred_.pop_front();
@@ -89,7 +89,7 @@ void SoftId::set_option(Option option, uint8_t value) {
         claim_.reuse = value != 0;
         return;
     case Option::afonly:
-        expect({State::idle});
+        expect({State::idle, State::bound});
         claim_.one_family = value != 0;
         return;
     case Option::ack_timeout:
@@ -104,7 +104,7 @@ void SoftId::set_option(Option option, uint8_t value) {
 void SoftId::bind_addr(const Address& address) {
     expect({State::idle});
     std::shared_ptr<Device> device;
-    if (!is_wildcard(address.ip) && !is_loopback(address.ip)) {
+    if (!address.ip.is_unspecified() && !is_loopback(address.ip)) {
         device = devices_.find([&](const Network& network) { return network.has_address(address.ip); });
         if (!device)
             throw SetupError{"no device has the address " + to_string(address.ip),
@@ -132,15 +132,19 @@ void SoftId::start_query(State state, ipath::Duration timeout) {
     deadline_.start(timeout);
 }
 
-void SoftId::end_query(int status) {
+void SoftId::raise_in_order(EventData data) {
+    deferred_.empty() ? raise(std::move(data)) : raise_later(std::move(data));
+}
+
+EventData SoftId::end_query(int status) {
     deadline_.cancel();
     query_.reset();
     if (state_ == State::resolving_address) {
         state_ = status == 0 ? State::address_resolved : State::bound;
-        return raise_later({status == 0 ? RDMA_CM_EVENT_ADDR_RESOLVED : RDMA_CM_EVENT_ADDR_ERROR, status});
+        return {status == 0 ? RDMA_CM_EVENT_ADDR_RESOLVED : RDMA_CM_EVENT_ADDR_ERROR, status};
     }
     state_ = status == 0 ? State::route_resolved : State::address_resolved;
-    raise_later({status == 0 ? RDMA_CM_EVENT_ROUTE_RESOLVED : RDMA_CM_EVENT_ROUTE_ERROR, status});
+    return {status == 0 ? RDMA_CM_EVENT_ROUTE_RESOLVED : RDMA_CM_EVENT_ROUTE_ERROR, status};
 }
 
 void SoftId::resolve_addr(const std::optional<Address>& source, const Address& destination,
@@ -153,7 +157,7 @@ void SoftId::resolve_addr(const std::optional<Address>& source, const Address& d
     if (state_ == State::idle) bind_addr(own);
 
     peer_ = destination;
-    if (is_wildcard(peer_.ip)) peer_.ip = IpAddress::parse(peer_.ip.is_v4() ? "127.0.0.1" : "::1");
+    if (peer_.ip.is_unspecified()) peer_.ip = IpAddress::parse(peer_.ip.is_v4() ? "127.0.0.1" : "::1");
     const bool loopback = is_loopback(peer_.ip);
     const auto reaches = [&](const Network& network) {
         if (device_ && &network != device_->network.get()) return false;
@@ -165,27 +169,35 @@ void SoftId::resolve_addr(const std::optional<Address>& source, const Address& d
     auto device = devices_.find(
         [&](const Network& network) { return network.has_address(peer_.ip) && reaches(network); });
     if (!device) device = devices_.find(reaches);
-    if (!device) return end_query(loopback ? -ENODEV : -ENETUNREACH);
+    if (!device) return raise_later(end_query(loopback ? -ENODEV : -ENETUNREACH));
 
     attach(device);
-    if (is_wildcard(own.ip)) claim_.address.ip = loopback ? peer_.ip : network().source_for(peer_.ip).value();
+    if (own.ip.is_unspecified())
+        claim_.address.ip = loopback ? peer_.ip : network().source_for(peer_.ip).value();
     own_gid_ = network().gid_of(claim_.address.ip);
-    const auto found = [this](const ipath::Gid& gid) {
-        path_.dgid = gid;
-        end_query(0);
-    };
     // A group has no GID to find: this only chooses the device for join_multicast().
-    if (loopback || peer_.ip.is_multicast()) return found(own_gid_);
-    if (network().has_address(peer_.ip)) return found(network().gid_of(peer_.ip));
-    query_ = network().resolve(peer_.ip, found);
+    if (loopback || peer_.ip.is_multicast() || network().has_address(peer_.ip)) {
+        path_.dgid = network().has_address(peer_.ip) ? network().gid_of(peer_.ip) : own_gid_;
+        return raise_later(end_query(0));
+    }
+    query_ = network().resolve(peer_.ip, [this](const ipath::Gid& gid) {
+        path_.dgid = gid;
+        raise_in_order(end_query(0));
+    });
 }
 
 void SoftId::resolve_route(ipath::Duration timeout) {
     expect({State::address_resolved});
-    const PathQuery query{own_gid_, path_.dgid, network().pkey(), tos_, service_id(claim_.space, peer_.port)};
+    // Linux gives IPv4's type of service to the SA as the QoS class, and OpenSM's policies go by that.
+    const PathQuery query{own_gid_,
+                          path_.dgid,
+                          network().pkey(),
+                          tos_,
+                          service_id(claim_.space, peer_.port),
+                          peer_.ip.is_v4() ? tos_ : uint8_t{0}};
     query_ = network().find_path(query, [this](const auto& path) {
         if (path) path_ = *path;
-        end_query(path ? 0 : -errno_of(path.error()));
+        raise_in_order(end_query(path ? 0 : -errno_of(path.error())));
     });
     start_query(State::resolving_route, timeout);
 }
@@ -194,7 +206,7 @@ void SoftId::set_paths(const Path& primary, const std::optional<Path>& alternate
     expect({State::address_resolved});
     path_ = primary;
     alternate_ = alternate;
-    end_query(0);
+    raise_later(end_query(0));
 }
 
 void SoftId::join_multicast(const IpAddress& group, JoinRequest::Role role) {
@@ -202,7 +214,8 @@ void SoftId::join_multicast(const IpAddress& group, JoinRequest::Role role) {
     if (!device_ || !is_datagram(claim_.space))
         throw SetupError{"only a datagram id with a device can join",
                          "bind it, or resolve the group's address"};
-    if (!group.is_multicast() && !is_wildcard(group)) throw SetupError{to_string(group) + " is not a group"};
+    if (!group.is_multicast() && !group.is_unspecified())
+        throw SetupError{to_string(group) + " is not a group"};
     if (groups_.contains(group))
         throw SetupError{"the id is in " + to_string(group) + " already", {}, EADDRINUSE};
 
@@ -230,7 +243,8 @@ void SoftId::join_multicast(const IpAddress& group, JoinRequest::Role role) {
 void SoftId::leave_multicast(const IpAddress& group) {
     if (groups_.erase(group) == 0)
         throw SetupError{"the id is not in " + to_string(group), {}, EADDRNOTAVAIL};
-    deferred_.remove_if([&](const EventData& data) { return data.ud.qp_num != 0 && data.group == group; });
+    deferred_.remove_if(
+        [&](const EventData& data) { return data.is_about_a_group() && data.group == group; });
     if (deferred_.empty()) deferrer_.cancel();
 }
 

@@ -58,8 +58,10 @@ private:
     Connection& connection() const;
     void attach(std::shared_ptr<Device> device);
     void start_query(State state, ipath::Duration timeout);
-    void end_query(int status);
+    [[nodiscard]] EventData end_query(int status);
+    // For the user's own calls, which no event may come inside.
     void raise_later(EventData data);
+    void raise_in_order(EventData data);
     std::unique_ptr<SoftId> spawn(const std::shared_ptr<Device>& device, const IpHeader& header,
                                   const Path& path) const;
     void hear(const CmEvent& event);
@@ -71,6 +73,8 @@ private:
     Address peer_;
     uint8_t tos_ = 0;
     std::optional<uint8_t> ack_timeout_;
+    uint8_t asked_responder_resources_ = 0;
+    uint8_t asked_initiator_depth_ = 0;
     bool address_lost_ = false;
     bool disconnected_ = false;
     ipath::Gid own_gid_{};

@@ -1,14 +1,19 @@
 #include "ipath/core/error.hpp"
 #include "ipath/ipath_pmd/port/verbs.hpp"
+#include "ipath/ipath_pmd/transport/qp_attributes.hpp"
 #include "ipath/rdmacm/rdma_cm/soft_id.hpp"
 
 namespace rdmacm::rdma_cm {
 namespace {
 
+using ipath::max_rd_atomic;
 using ipath::SetupError;
 
 Offer offer_of(const ConnParam& parameters, ipath::Psn starting_psn, ipath::Bytes private_data) {
     if (parameters.qp_num == 0) throw SetupError{"the id has no QP", "call create_qp(), or give a qp_num"};
+    if (std::max(parameters.responder_resources, parameters.initiator_depth) > max_rd_atomic)
+        throw SetupError{"too many reads and atomics at once",
+                         "ask for " + std::to_string(max_rd_atomic) + " at most"};
     return {.qpn = ipath::Qpn(parameters.qp_num),
             .starting_psn = starting_psn,
             .responder_resources = parameters.responder_resources,
@@ -41,14 +46,14 @@ std::optional<Transition> SoftId::init_qp_attr(ibv_qp_state state) const {
     if (!device_ || device_->removed) return std::nullopt;
     if (connection_ && (state == IBV_QPS_INIT || connection_->knows_peer())) {
         Transition step = connection_->transition_to(state);
+        // A peer may ask for more than there is.
+        for (uint8_t* count : {&step.attributes.max_dest_rd_atomic, &step.attributes.max_rd_atomic})
+            *count = std::min(*count, max_rd_atomic);
         step.attributes.timeout = ack_timeout_.value_or(step.attributes.timeout);
         return step;
     }
     const bool datagram = is_datagram(claim_.space);
-    if (state != IBV_QPS_INIT) {
-        const int mask = IBV_QP_STATE | (state == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0);
-        return datagram ? std::optional{Transition{{.qp_state = state}, mask}} : std::nullopt;
-    }
+    if (state != IBV_QPS_INIT) return datagram ? std::optional{datagram_step_to(state)} : std::nullopt;
     const auto index = port_->attributes().index_of(network().pkey());
     const auto key = datagram ? qkey() : ipath::Qkey{};
     if (!index || !key) return std::nullopt;
@@ -68,11 +73,13 @@ void SoftId::connect(const ConnParam& parameters) {
         query_ = device_->cm->look_up({.service_id = service, .path = path_, .private_data = data},
                                       [this](const std::optional<LookupReply>& reply) { hear(reply); });
     } else {
+        const Offer offer = offer_of(with_resources(parameters, max_rd_atomic, max_rd_atomic),
+                                     device_->cm->random_psn(), data);
         connection_ = device_->cm->connect({.service_id = service,
                                             .path = path_,
                                             .alternate = alternate_,
                                             .retries = parameters.retry_count,
-                                            .offer = offer_of(parameters, device_->cm->random_psn(), data)},
+                                            .offer = offer},
                                            [this](const CmEvent& event) { hear(event); });
     }
     state_ = State::connecting;
@@ -99,6 +106,8 @@ void SoftId::on_request(const std::shared_ptr<Device>& device, const IpHeader& h
     EventData data{.event = RDMA_CM_EVENT_CONNECT_REQUEST,
                    .conn = parameters_from(request.offer, header.user_data)};
     data.conn.retry_count = request.retries;
+    child->asked_responder_resources_ = std::min(data.conn.responder_resources, max_rd_atomic);
+    child->asked_initiator_depth_ = std::min(data.conn.initiator_depth, max_rd_atomic);
     raise(std::move(data), std::move(child));
 }
 
@@ -111,11 +120,11 @@ void SoftId::on_request(const std::shared_ptr<Device>& device, const IpHeader& h
 }
 
 void SoftId::accept(const ConnParam& parameters) {
-    if (!lookup_)
-        return connection().accept(
-            offer_of(parameters, connection().starting_psn(), parameters.private_data));
-    lookup_->reply({LookupStatus::success, ipath::Qpn(parameters.qp_num), qkey().value_or(ipath::Qkey{}),
-                    parameters.private_data});
+    if (lookup_)
+        return lookup_->reply({LookupStatus::success, ipath::Qpn(parameters.qp_num),
+                               qkey().value_or(ipath::Qkey{}), parameters.private_data});
+    const ConnParam agreed = with_resources(parameters, asked_responder_resources_, asked_initiator_depth_);
+    connection().accept(offer_of(agreed, connection().starting_psn(), agreed.private_data));
 }
 
 void SoftId::reject(ipath::Bytes private_data) {
@@ -156,14 +165,14 @@ void SoftId::hear(const CmEvent& event) {
     case CmEvent::Kind::disconnect_requested:
     case CmEvent::Kind::disconnected:
         disconnected_ = true;
-        data = {RDMA_CM_EVENT_DISCONNECTED};
+        data = {RDMA_CM_EVENT_DISCONNECTED, event.timed_out ? -ETIMEDOUT : 0};
         break;
     case CmEvent::Kind::timewait_exit:
         if (!disconnected_) return;
         data = {RDMA_CM_EVENT_TIMEWAIT_EXIT};
         break;
     }
-    deferred_.empty() ? raise(std::move(data)) : raise_later(std::move(data));
+    raise_in_order(std::move(data));
 }
 
 void SoftId::hear(const std::optional<LookupReply>& reply) {

@@ -1,0 +1,5 @@
+sources += files(
+  'channel.cpp',
+  'kernel_id.cpp',
+  'translate.cpp',
+)

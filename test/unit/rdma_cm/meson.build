@@ -1,0 +1,4 @@
+unit_tests += {'name': 'rdma_cm', 'sources': files(
+  'addresses_test.cpp',
+  'connections_test.cpp',
+)}
