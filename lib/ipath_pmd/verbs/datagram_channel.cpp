@@ -93,18 +93,23 @@ public:
     }
 
     Subscription attach(const Gid& mgid, Lid mlid) override {
-        const Group group{mgid, mlid};
-        if (attachments_[group]++ == 0) {
+        // Adapters know a group by its MGID alone, so detaching an old MLID later would end the new one too.
+        const auto old = attachments_.find(mgid);
+        const unsigned users = old == attachments_.end() ? 0 : old->second.users;
+        const bool moved = users > 0 && old->second.mlid != mlid;
+        const auto gid = load<ibv_gid>(&mgid);
+        if (moved) ibv_detach_mcast(ingress_->qp().get(), &gid, raw(old->second.mlid));
+        attachments_[mgid] = {mlid, users + 1};
+        if (users == 0 || moved) {
             publish();
-            const auto gid = load<ibv_gid>(&mgid);
             if (const int code = ibv_attach_mcast(ingress_->qp().get(), &gid, raw(mlid))) {
                 events_.add(ChannelEvent::attach_failures);
                 log::error("{}: cannot receive group {}: {}; the adapter holds at most {} groups",
                            port_.name(), to_string(mgid), rte_strerror(code), device_.limits().max_mcast_grp);
             }
         }
-        return Subscription{[this, group] {
-            if (--attachments_.at(group) == 0) detach(group);
+        return Subscription{[this, mgid] {
+            if (--attachments_.at(mgid).users == 0) detach(mgid);
         }};
     }
 
@@ -132,7 +137,10 @@ public:
     }
 
 private:
-    using Group = std::pair<Gid, Lid>;
+    struct Attachment {
+        Lid mlid;
+        unsigned users;
+    };
 
     struct OwnedDestination final : VerbsDestination {
         explicit OwnedDestination(Channel& owner) : channel{owner} {}
@@ -172,16 +180,16 @@ private:
 
     void publish() {
         auto filter = std::make_shared<GroupFilter>(GroupFilter{.port = port_.attributes()});
-        for (const auto& [group, users] : attachments_) filter->groups.push_back(group.first);
+        for (const auto& [mgid, attachment] : attachments_) filter->groups.push_back(mgid);
         for (const auto& sender : senders_) filter->own_qps.push_back(sender->qp().number());
         published_.store(filter.get(), std::memory_order_release);
         port_.loop().retire(std::exchange(filter_, filter));
     }
 
-    void detach(Group group) {
-        const auto gid = load<ibv_gid>(&group.first);
-        ibv_detach_mcast(ingress_->qp().get(), &gid, raw(group.second));
-        attachments_.erase(group);
+    void detach(Gid mgid) {
+        const auto gid = load<ibv_gid>(&mgid);
+        ibv_detach_mcast(ingress_->qp().get(), &gid, raw(attachments_.at(mgid).mlid));
+        attachments_.erase(mgid);
         publish();
     }
 
@@ -236,7 +244,7 @@ private:
     std::unique_ptr<Ingress> ingress_;
     std::vector<std::unique_ptr<Sender>> senders_;  // The last is control's.
     std::optional<DatagramKeys> keys_;
-    std::map<Group, unsigned> attachments_;
+    std::map<Gid, Attachment> attachments_;
     std::deque<RetiredAddress> retired_addresses_;
     Counters<ChannelEvent> events_;
     Instant next_restart_{};

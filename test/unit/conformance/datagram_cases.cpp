@@ -201,6 +201,16 @@ TEST_P(Conformance, GroupsAreToldApartByMgidAndLastAsLongAsAnyAttachment) {
     EXPECT_EQ(b.hear(1).front().body, numbered(60, 4));
 }
 
+TEST_P(Conformance, AGroupSurvivesANewMlid) {
+    Endpoint a{port(0), {}};
+    Endpoint b{port(1), {}};
+    constexpr Lid after_sm_restart{0xc021};
+    Subscription attached = b.channel->attach(group, mlid);
+    attached = b.channel->attach(group, after_sm_restart);
+    a.send(numbered(60), {&a.to(group, after_sm_restart), ipv4_tag});
+    EXPECT_EQ(b.hear(1).front().body, numbered(60));
+}
+
 TEST_P(Conformance, OurOwnMulticastsReachEveryoneButUs) {
     Endpoint a{port(0), {.queues = 2}};
     Endpoint beside{port(0), {}};
