@@ -20,14 +20,16 @@ inet::IpAddress write_packet(rte_mbuf* packet, Family family, uint8_t subnet, ui
     packet->pkt_len = packet->data_len = 46;
     if (family == Family::v4) {
         packet->packet_type = RTE_PTYPE_L3_IPV4;
-        inet::Ipv4Header ip{0x45, 0, 46, 0, 0, 255, inet::Protocol::udp, 0, {198, 19, 0, 1}, {198, 18, subnet, host}};
+        inet::Ipv4Header ip{
+            0x45, 0, 46, 0, 0, 255, inet::Protocol::udp, 0, {198, 19, 0, 1}, {198, 18, subnet, host}};
         ip.checksum = inet::internet_checksum(bytes_of(ip));
         store(header_of(packet), ip);
     } else {
         packet->packet_type = RTE_PTYPE_L3_IPV6;
         inet::IpAddress address{{0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, subnet}};
         address.bytes.back() = host;
-        store(header_of(packet), inet::Ipv6Header{0x6000'0000, 6, inet::Protocol::udp, 255, address, address});
+        store(header_of(packet),
+              inet::Ipv6Header{0x6000'0000, 6, inet::Protocol::udp, 255, address, address});
     }
     return inet::destination_of(packet);
 }

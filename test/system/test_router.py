@@ -186,8 +186,8 @@ def test_a_capture_has_what_its_filter_matches_in_both_directions(gateway):
 
 
 def test_metrics_are_served_on_loopback_with_names_escaped(gateway):
-    gateway.reload(gateway.config.replace("[metrics]", '[metrics]\naddress = "::1"'))
-    assert "[::1]:9464" in gateway.ethernet.run("ss -Hltn sport = :9464")
+    gateway.reload(gateway.config.replace("[metrics]", '[metrics]\naddress = "127.0.0.2"'))
+    assert "127.0.0.2:9464" in gateway.ethernet.run("ss -Hltn sport = :9464")
     gateway.reload(gateway.config.replace("[metrics]", '[metrics]\naddress = "198.19.9.9"'), "cannot serve")
     gateway.reload(gateway.config)
     assert "127.0.0.1:9464" in gateway.ethernet.run("ss -Hltn sport = :9464")

@@ -225,8 +225,12 @@ void read_settings(const Section& file, Config& config) {
         section.require("port", "9464");
         MetricsConfig& metrics = config.metrics.emplace();
         metrics.port = section.number("port", 1, UINT16_MAX).value_or(0);
-        section.text("address",
-                     [&](std::string_view text) { metrics.address = inet::IpAddress::parse(text); });
+        section.text("address", [&](std::string_view text) {
+            metrics.address = inet::IpAddress::parse(text);
+            // Debian builds the web server under prometheus-cpp without IPv6.
+            if (!metrics.address.is_v4())
+                throw SetupError{"metrics are not served over IPv6", "use an IPv4 address"};
+        });
     }
     if (const toml::table* table = file.table("icmp")) {
         const Section section{*table, "[icmp]", std::array{"errors_per_second"sv, "echoes_per_second"sv}};

@@ -95,9 +95,9 @@ void set_neighbor(Router& router, const Json& request, bool adding) {
 
 }  // namespace
 
-ControlSocket::Answer Commands::run(std::string_view line) {
+ControlSocket::Answer Commands::run(std::string_view request_line) {
     try {
-        const Json request = Json::parse(line);
+        const Json request = Json::parse(request_line);
         Report report;
         const std::map<std::string_view, std::function<void()>> commands{
             {"show", [&] { report = make_report(router_, text(request, "what"), text(request, "subject")); }},
@@ -116,6 +116,7 @@ ControlSocket::Answer Commands::run(std::string_view line) {
             {"reload", reload_},
         };
         std::vector<std::string_view> names;
+        names.reserve(commands.size());
         for (const auto& command : commands) names.push_back(command.first);
         commands.at(names[choose(text(request, "command"), names, "a command")])();
         return answer_with(std::move(report));

@@ -15,7 +15,7 @@ public:
     Commands(Router& router, Captures& captures, std::function<void()> reload)
         : router_{router}, captures_{captures}, reload_{std::move(reload)} {}
 
-    ControlSocket::Answer run(std::string_view request);
+    ControlSocket::Answer run(std::string_view request_line);
 
 private:
     Router& router_;

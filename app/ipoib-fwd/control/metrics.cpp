@@ -95,9 +95,7 @@ private:
 }  // namespace
 
 Subscription serve_metrics(Router& router, const MetricsConfig& config) {
-    const std::string host = to_string(config.address);
-    const std::string address =
-        fmt::format("{}:{}", config.address.is_v4() ? host : "[" + host + "]", config.port);
+    const std::string address = fmt::format("{}:{}", to_string(config.address), config.port);
     std::shared_ptr<prometheus::Exposer> server;
     try {
         server = std::make_shared<prometheus::Exposer>(address);

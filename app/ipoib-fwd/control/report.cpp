@@ -245,6 +245,7 @@ Report Report::of(std::vector<Column> columns, std::vector<Row> rows) {
 
 std::vector<std::string_view> report_names() {
     std::vector<std::string_view> names;
+    names.reserve(makers.size());
     for (const Maker& maker : makers) names.push_back(maker.name);
     return names;
 }

@@ -63,6 +63,7 @@ void RoutedPort::share_queues() {
     for (size_t queue = 0; const size_t worker : placement_.receivers)
         lanes_[worker].rx.push_back(&interface().rx_queue(queue++));
     std::vector<Lane*> order;
+    order.reserve(lanes_.size());
     for (const size_t worker : placement_.senders) order.push_back(&lanes_[worker]);
     const size_t senders = std::min(order.size(), interface().tx_queue_count());
     for (size_t i = 0; i < order.size(); ++i) {

@@ -84,6 +84,7 @@ TEST(Config, EachMistakeIsRefusedWithItsLineItsCauseAndTheChoices) {
         {"adresses = []", 11,
          "\"adresses\" is not a key of a [[port]] that has no link; use name, addresses, "},
         {"[routes]", 11, "\"routes\" is not a key of the file; use port, route, "},
+        {"[metrics]\nport = 9464\naddress = '::1'", 13, "use an IPv4 address"},
         {"[route]", 11, "write [[route]]"},
         {"[[control]]", 11, "write [control]"},
         {"name = 'again'", 11, "cannot redefine"},
