@@ -8,6 +8,8 @@ from scapy.layers.l2 import Dot1Q, Ether
 from scapy.utils import rdpcap, wrpcap
 
 from harness import ROOT, DpdkProcess, Namespace, Router, TapHost, built, run
+from harness.fabric import Fabric
+from harness.opensm import OpenSm
 from harness.router import attach_to_tap
 
 NULL_PORT = '[[port]]\nname = "null"\ndevice = "net_null0,no-rx=1"\n'
@@ -177,4 +179,26 @@ def test_hosts_hear_of_its_new_link_address_after_a_restart(lab):
         host.until(f"ip neighbour show {address} dev ib0 | grep lladdr | grep -qv {old}")
     for address in addresses:
         host.run(f"ping -n -c1 -W20 {address}")
+    router.stop_cleanly()
+
+
+@pytest.mark.root
+def test_partitions_of_one_port_meet_only_by_a_route(lab):
+    link = Fabric(lab, sm=False).link
+    OpenSm(lab, link, "Default=0x7fff,ipoib:ALL=full;\nA=0xa1,ipoib:ALL=full;\nB=0xb2,ipoib:ALL=full;")
+    config = ""
+    hosts = []
+    for subnet, pkey in enumerate(["0x80a1", "0x80b2"]):
+        config += f'[[port]]\nname = "{pkey}"\nlink = "{link}"\npkey = {pkey}\n'
+        config += f'addresses = ["198.18.{subnet}.1/24"]\n'
+        addresses = [f"198.18.{subnet}.2/24", f"198.19.0.{subnet + 1}/24"]
+        hosts.append(TapHost(lab, link, addresses, [f"198.18.{subnet}.1"], pkey=pkey))
+    router = Router(lab, config)
+    hosts[0].wait_reachable("198.18.1.2")
+    assert "ttl=63" in hosts[0].run("ping -n -c1 -W20 198.18.1.2")
+    # Both hosts think that they share this subnet, but not even their ARP crosses.
+    assert "Host Unreachable" in hosts[0].attempt("ping -n -c1 -W20 198.19.0.2").output
+    ports = router.show("ports")
+    assert [port["pkey"] for port in ports] == ["0x80a1", "0x80b2"]
+    assert ports[0]["link_local"] == ports[1]["link_local"]  # Both come from the one port's GUID.
     router.stop_cleanly()
