@@ -28,6 +28,36 @@ void ConnectedOptions::validate() const {
                          fmt::format("use 1 to {}", largest_backlog)};
 }
 
+void bring_up(QueuePairControl& qp, ibv_qp_type type, const QueuePairSettings& settings, ibv_qp_state until) {
+    ibv_qp_attr attributes{.path_mtu = settings.mtu,
+                           .qkey = raw(settings.qkey),
+                           .rq_psn = settings.receive_psn.value(),
+                           .sq_psn = settings.send_psn.value(),
+                           .dest_qp_num = raw(settings.remote_qpn),
+                           .qp_access_flags = settings.access,
+                           .ah_attr = settings.address,
+                           .pkey_index = settings.pkey_index,
+                           .max_rd_atomic = settings.rd_atomic,
+                           .max_dest_rd_atomic = settings.rd_atomic,
+                           .min_rnr_timer = settings.min_rnr_timer,
+                           .port_num = 1,
+                           .timeout = settings.timeout,
+                           .retry_cnt = settings.retry_cnt,
+                           .rnr_retry = settings.rnr_retry};
+    const auto step = [&](ibv_qp_state state, int mask, int if_connected, int if_reliable) {
+        if (type != IBV_QPT_UD) mask |= if_connected;
+        if (type == IBV_QPT_RC) mask |= if_reliable;
+        attributes.qp_state = state;
+        if (state <= until) qp.modify(attributes, IBV_QP_STATE | mask);
+    };
+    step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | (type == IBV_QPT_UD ? IBV_QP_QKEY : 0),
+         IBV_QP_ACCESS_FLAGS, 0);
+    step(IBV_QPS_RTR, 0, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
+         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    step(IBV_QPS_RTS, IBV_QP_SQ_PSN, 0,
+         IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
 ibv_ah_attr to_ah_attr(const AddressVector& path, const PortAttributes& port) {
     ibv_ah_attr attributes{.dlid = raw(path.dlid),
                            .sl = path.sl,

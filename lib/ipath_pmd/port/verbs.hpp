@@ -144,6 +144,27 @@ public:
     virtual void report(Tally& tally) const = 0;
 };
 
+// What two ends agree on when they connect without a connection manager.
+struct QueuePairSettings {
+    ibv_ah_attr address{};
+    Qpn remote_qpn{};
+    Psn send_psn;
+    Psn receive_psn;
+    ibv_mtu mtu = IBV_MTU_1024;
+    uint16_t pkey_index = 0;
+    Qkey qkey{};          // For UD, which uses only this, pkey_index and send_psn.
+    unsigned access = 0;  // What the peer may do.
+    uint8_t rd_atomic = 16;
+    uint8_t timeout = 17;  // 537 ms.
+    uint8_t retry_cnt = 7;
+    uint8_t rnr_retry = 7;
+    uint8_t min_rnr_timer = 12;  // 0.64 ms.
+};
+
+// Takes a QP from Reset through Init and RTR, as far as `until`.
+void bring_up(QueuePairControl& qp, ibv_qp_type type, const QueuePairSettings& settings,
+              ibv_qp_state until = IBV_QPS_RTS);
+
 ibv_ah_attr to_ah_attr(const AddressVector& path, const PortAttributes& port);
 
 }  // namespace ipath

@@ -41,7 +41,7 @@ public:
 
     size_t send(Burst packets, const ConnectedDeparture* departures) override;
 
-    [[nodiscard]] Engine& engine() { return engine_; }
+    void report(Tally& tally) const { engine_.report(tally); }
     [[nodiscard]] std::unique_ptr<Connection> open();
 
 private:
@@ -64,7 +64,7 @@ public:
 
     size_t receive(Burst room, Arrival* arrivals) override;
 
-    [[nodiscard]] Engine& engine() { return engine_; }
+    void report(Tally& tally) const { engine_.report(tally); }
     [[nodiscard]] std::unique_ptr<Connection> open();
 
 private:

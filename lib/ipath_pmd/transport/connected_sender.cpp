@@ -52,6 +52,8 @@ void SoftConnectedSender::listen() {
 size_t SoftConnectedSender::send_run(ConnectionQp& qp, Burst packets, const ConnectedDeparture* departures) {
     qp.note_activity();
     const Engine::Way way = qp.may_send() ? engine_.way_for_requests(qp) : Engine::Way{};
+    if (qp.requester().load() > way.window / 2) [[unlikely]]
+        listen();
     size_t taken = 0;
     while ((taken += bypass(qp, way, packets.subspan(taken), departures + taken)) < packets.size() &&
            enqueue(qp, way, packets[taken], departures[taken].tag))

@@ -101,6 +101,13 @@ void check_limit(std::string_view name, uint64_t value, uint64_t limit) {
         throw SetupError{fmt::format("{} is {}", name, value), fmt::format("the limit is {}", limit)};
 }
 
+void check_capacities(const ibv_qp_cap& cap, const VerbsLimits& limits) {
+    check_limit("max_send_wr", cap.max_send_wr, limits.work_requests);
+    check_limit("max_recv_wr", cap.max_recv_wr, limits.work_requests);
+    check_limit("max_send_sge", cap.max_send_sge, limits.sges);
+    check_limit("max_recv_sge", cap.max_recv_sge, limits.sges);
+}
+
 void check_address(const ibv_ah_attr& address, const PortAttributes& port) {
     check_limit("sl", address.sl, 15);
     if (address.is_global != 0)

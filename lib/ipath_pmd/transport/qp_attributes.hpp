@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "ipath/ipath_pmd/link/boxes.hpp"
-#include "ipath/ipath_pmd/port/port.hpp"
+#include "ipath/ipath_pmd/port/verbs.hpp"
 
 // The rules of Modify QP, IBA 11.2.4.2. What breaks them is a SetupError.
 namespace ipath {
@@ -15,6 +15,7 @@ void check_transition(Service service, ibv_qp_state from, ibv_qp_state to, int m
 void check_values(const ibv_qp_attr& attributes, int mask, const PortAttributes& port);
 void check_address(const ibv_ah_attr& address, const PortAttributes& port);
 void check_limit(std::string_view name, uint64_t value, uint64_t limit);
+void check_capacities(const ibv_qp_cap& cap, const VerbsLimits& limits);
 
 // Copies the attributes in `mask`, but for the state.
 void merge(ibv_qp_attr& into, const ibv_qp_attr& from, int mask);

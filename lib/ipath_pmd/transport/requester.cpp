@@ -139,7 +139,7 @@ bool Requester::send_fetch(RingWriter& ring, PostedWork& work) {
     if (is_read) {
         store(at, Reth{work.remote_address + offset, work.remote_key, work.length - offset});
     } else {
-        const auto operands = load<PostedWork::Atomic>(work.tail());
+        const auto operands = ipath::load<PostedWork::Atomic>(work.tail());
         store(at, AtomicEth{work.remote_address, work.remote_key, operands.swap_or_add, operands.compare});
     }
     load_ += record_size(headers.packet_size(rest)) + work.length - offset;

@@ -56,6 +56,7 @@ public:
     [[nodiscard]] int32_t room_to_bypass(uint32_t window) const {
         return retains_ || !queue_.empty() ? 0 : int32_t(window - load_);
     }
+    [[nodiscard]] uint32_t load() const { return load_; }
     void bypassed(uint32_t packets, uint32_t bytes);
 
 private:

@@ -10,24 +10,23 @@ namespace {
 class SoftRegion final : public MemoryRegion {
 public:
     SoftRegion(ControlLoop& loop, std::shared_ptr<Regions> regions, const Region& region)
-        : loop_{loop}, regions_{std::move(regions)}, region_{std::make_shared<Region>(region)} {
-        regions_->add(*region_);
+        : loop_{loop}, regions_{std::move(regions)}, region_{region} {
+        regions_->add(region_);
     }
 
     // The owner may free the memory next, so this waits for bursts that have seen the key.
     ~SoftRegion() override {
-        regions_->remove(*region_);
-        loop_.retire(std::move(region_));
-        loop_.readers().drain();
+        regions_->remove(region_);
+        loop_.readers().synchronize();
     }
 
-    [[nodiscard]] uint32_t lkey() const override { return region_->key; }
-    [[nodiscard]] uint32_t rkey() const override { return region_->key; }
+    [[nodiscard]] uint32_t lkey() const override { return region_.key; }
+    [[nodiscard]] uint32_t rkey() const override { return region_.key; }
 
 private:
     ControlLoop& loop_;
     std::shared_ptr<Regions> regions_;
-    std::shared_ptr<Region> region_;
+    Region region_;
 };
 
 class SoftAddressHandle final : public AddressHandle {

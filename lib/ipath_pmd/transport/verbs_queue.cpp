@@ -225,12 +225,8 @@ std::unique_ptr<SharedReceiveQueue> SoftQueue::create_srq(ProtectionDomain& doma
 }
 
 std::unique_ptr<QueuePair> SoftQueue::create_qp(ProtectionDomain& domain, const QueuePairOptions& options) {
-    const ibv_qp_cap& cap = options.cap;
-    check_limit("max_send_wr", cap.max_send_wr, soft_limits.work_requests);
-    check_limit("max_recv_wr", cap.max_recv_wr, soft_limits.work_requests);
-    check_limit("max_send_sge", cap.max_send_sge, soft_limits.sges);
-    check_limit("max_recv_sge", cap.max_recv_sge, soft_limits.sges);
-    check_limit("max_inline_data", cap.max_inline_data, max_inline_data);
+    check_capacities(options.cap, soft_limits);
+    check_limit("max_inline_data", options.cap.max_inline_data, max_inline_data);
     VerbsQp::Parts parts{regions_of(domain), part_of<SoftCq>(options.send_cq, "send_cq"),
                          part_of<SoftCq>(options.recv_cq, "recv_cq"),
                          options.srq == nullptr ? nullptr : part_of<SoftSrq>(options.srq, "srq")};
