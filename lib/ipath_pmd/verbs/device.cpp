@@ -51,7 +51,7 @@ Device::Device(ControlLoop& loop, std::string name)
     : loop_{loop}, name_{std::move(name)}, context_{open_context(name_)}, domain_{ibv_alloc_pd(context())} {
     if (!domain_) throw refusal(errno, "allocate a protection domain");
     if (const int code = ibv_query_device(context(), &limits_)) throw refusal(code, "read the limits");
-    pools_ = std::make_unique<PoolRegistry>(*this);
+    pools_ = std::make_unique<PoolRegistry>(*this, domain());
     watch_ = watch_without_blocking(loop, context_->async_fd, [this] { read_events(); });
 }
 
@@ -90,8 +90,9 @@ void Device::read_events() {
     events_.emit({.event_type = IBV_EVENT_DEVICE_FATAL});
 }
 
-Handle<ibv_mr> Device::register_memory(MutableBytes memory, unsigned access) const {
-    if (Handle<ibv_mr> region{ibv_reg_mr(domain(), memory.data(), memory.size(), access)}) return region;
+Handle<ibv_mr> Device::register_memory(MutableBytes memory, unsigned access, ibv_pd* in) const {
+    if (in == nullptr) in = domain();
+    if (Handle<ibv_mr> region{ibv_reg_mr(in, memory.data(), memory.size(), access)}) return region;
     const int code = errno;
     throw refusal(code, fmt::format("register {} KiB of memory", round_up(memory.size(), 1024) / 1024));
 }

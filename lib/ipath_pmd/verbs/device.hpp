@@ -38,7 +38,9 @@ public:
         return events_.subscribe(std::move(handler));
     }
 
-    [[nodiscard]] Handle<ibv_mr> register_memory(MutableBytes memory, unsigned access) const;
+    // In domain(), unless another is given.
+    [[nodiscard]] Handle<ibv_mr> register_memory(MutableBytes memory, unsigned access,
+                                                 ibv_pd* in = nullptr) const;
     // For a call that pins memory and has failed with `code`: it names the memlock limit where that may be
     // why.
     [[nodiscard]] SetupError refusal(int code, const std::string& action) const;

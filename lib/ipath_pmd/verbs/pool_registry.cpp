@@ -62,8 +62,8 @@ bool still_exists(const rte_mempool* pool) {
 
 }  // namespace
 
-PoolRegistry::PoolRegistry(const Device& device)
-    : device_{device}, poller_{device.loop().poll([this] { return serve(); })} {
+PoolRegistry::PoolRegistry(const Device& device, ibv_pd* domain)
+    : device_{device}, domain_{domain}, poller_{device.loop().poll([this] { return serve(); })} {
     // A key that outlived its pool would send whatever the old pages hold. DPDK ignores a repeated callback.
     rte_mempool_event_callback_register(
         [](rte_mempool_event event, rte_mempool* pool, void*) {
@@ -89,7 +89,7 @@ void PoolRegistry::add(rte_mempool* pool) {
 void PoolRegistry::register_pool(rte_mempool* pool) {
     Pool registered;
     for (const MutableBytes range : buffers_of(pool))
-        registered.regions.push_back(device_.register_memory(range, IBV_ACCESS_LOCAL_WRITE));
+        registered.regions.push_back(device_.register_memory(range, IBV_ACCESS_LOCAL_WRITE, domain_));
     pools_[pool] = std::move(registered);
     publish();
 }

@@ -35,7 +35,7 @@ struct KeyTable {
 // has published its key. Only pools that reach the adapter are pinned.
 class PoolRegistry : Pinned {
 public:
-    explicit PoolRegistry(const Device& device);
+    PoolRegistry(const Device& device, ibv_pd* domain);
     ~PoolRegistry();
 
     // For control. Throws a SetupError.
@@ -57,6 +57,7 @@ private:
     bool serve();
 
     const Device& device_;
+    ibv_pd* domain_;
     // Any thread can free a pool, so these three have a mutex besides the loop's lock.
     std::map<const rte_mempool*, Pool> pools_;
     std::shared_ptr<const KeyTable> table_;

@@ -3,6 +3,8 @@
 #include <charconv>
 
 #include "ipath/core/log.hpp"
+#include "ipath/ipath_pmd/verbs/classic_verbs.hpp"
+#include "ipath/ipath_pmd/verbs/connected_channel.hpp"
 #include "ipath/ipath_pmd/verbs/datagram_channel.hpp"
 #include "ipath/ipath_pmd/verbs/kernel_groups.hpp"
 #include "ipath/ipath_pmd/verbs/mad_file.hpp"
@@ -85,6 +87,13 @@ public:
     std::unique_ptr<DatagramChannel> open_datagram(const DatagramOptions& options) override {
         return open_datagram_channel(*this, *device_, number_, options);
     }
+    std::unique_ptr<ConnectedChannel> open_connected(const ConnectedOptions& options) override {
+        return open_connected_channel({device_, number_}, options);
+    }
+    std::unique_ptr<ProtectionDomain> open_domain() override {
+        return verbs::open_domain({device_, number_});
+    }
+    std::unique_ptr<VerbsQueue> open_queue() override { return verbs::open_queue({device_, number_}); }
     std::unique_ptr<SharedMembership> share_membership(const Gid& mgid, Pkey pkey, bool send_only) override {
         return kernel_groups_.share(mgid, pkey, send_only);
     }
