@@ -1,3 +1,4 @@
 subdir('ipath-fabric')
+subdir('ipath-perf')
 subdir('ipath-run')
 subdir('ipoib-fwd')

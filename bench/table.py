@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from bench.peers import MEMIF_SETTINGS, Memif, l3fwd_to_ethernet, l3fwd_to_memif
-from bench.trials import Row, Side
+from bench.trials import Meter, Row, Side
 from harness import Lab, ipoib
 from harness.flows import (
     ETHERNET_HOST,
@@ -18,6 +18,7 @@ from harness.flows import (
     route_to_infiniband,
     send,
 )
+from harness.perf import PerfFlow, start_perf
 from harness.traffic import IMIX, Traffic
 
 # Memory grows on demand from here.
@@ -100,10 +101,42 @@ def router_rows() -> Iterator[Row]:
             )
 
 
+def verbs(operation: str, size: int, per_million: float = 1) -> Side:
+    """ipath-perf on shm. Its figure is millions of operations a second, times `per_million`."""
+
+    def start(lab: Lab) -> Meter:
+        test = ["--op", operation, "--size", str(size), "--seconds", "86400"]
+        _, client = start_perf(lab, test, **SETTINGS)
+        client.until(lambda: client.telemetry("/").count("/ipath/perf"), "its telemetry")
+        return scaled(PerfFlow(client, 0, "completed").established().mpps, per_million)
+
+    return Side(f"ipath-perf {operation}", start)
+
+
+def scaled(meter: Meter, factor: float) -> Meter:
+    return lambda seconds: meter(seconds) * factor
+
+
+def gigabits(size: int) -> float:
+    """In a million messages."""
+    return size * 8 / 1000
+
+
+def bit_rate(side: Side, size: int) -> Side:
+    return Side(side.name, lambda lab: scaled(side.start(lab), gigabits(size)))
+
+
 ROWS = [
     *(Row(f"link {size} B", shm([size]), memif_pairs([size])) for size in (64, 512, 1500)),
     Row("link IMIX", shm(IMIX), memif_pairs(IMIX)),
     *router_rows(),
+    Row("RC send 64 B", verbs("send", 64), memif_pairs([64])),
+    Row(
+        "RDMA write 64 KiB",
+        verbs("write", 65536, gigabits(65536)),
+        [bit_rate(side, 1500) for side in memif_pairs([1500])],
+        unit="Gbit/s",
+    ),
     *(Row(f"crc {size} B", shm([size], crc="on"), [shm([size], crc="off")]) for size in (64, 2048)),
     Row("cable 64 B", cable(Memif()), memif_pairs([64])),
 ]

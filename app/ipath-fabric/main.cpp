@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "ipath/core/command_line.hpp"
 #include "ipath/core/dpdk.hpp"
 #include "ipath/core/log.hpp"
 #include "ipath/fabric/subnet_manager.hpp"
@@ -66,14 +67,9 @@ int main(int argc, char** argv) try {
         ->check(CLI::IsMember({"on", "off"}))
         ->capture_default_str();
 
-    // Ours come first, so that --help and mistakes need no EAL. Without "--", all of them are ours.
-    char** const end = argv + argc;
-    char** const dashes = std::find(argv + 1, end, std::string_view{"--"});
-    char** const before_ours = dashes != end ? dashes : argv;
-    CLI11_PARSE(app, int(end - before_ours), before_ours);
-
-    int eal_count = dashes != end ? int(dashes - argv) : 1;
-    const ipath::Eal eal{eal_count, argv};
+    ipath::CommandLine line{argc, argv};
+    CLI11_PARSE(app, line.count, line.words);
+    const ipath::Eal eal{line.eal_count, line.eal_words};
     ipath::run(options);
     return 0;
 } catch (const std::exception& error) {

@@ -1,0 +1,9 @@
+executable('ipath-perf',
+  files(
+    'main.cpp',
+    'rendezvous.cpp',
+    'session.cpp',
+  ),
+  dependencies: [ipath, dependency('CLI11', include_type: 'system')],
+  install: true,
+)
