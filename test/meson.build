@@ -5,6 +5,7 @@ test_support = declare_dependency(
     files(
       'support/captures.cpp',
       'support/main.cpp',
+      'support/simulator.cpp',
     ),
     cpp_args: '-DDEFAULT_SHARED="@0@/../shared"'.format(meson.project_source_root()),
     include_directories: include_directories('.'),
@@ -14,6 +15,9 @@ test_support = declare_dependency(
   include_directories: include_directories('.'),
   dependencies: [ipath, gtest],
 )
+
+# Programs that the system tests run.
+executable('transport_peer', 'system/transport_peer.cpp', dependencies: ipath, override_options: ['optimization=0'])
 
 # Each folder adds {'name': ..., 'sources': ..., and optionally 'dependencies': ...}.
 unit_tests = []
@@ -27,6 +31,7 @@ subdir('unit/ipoib')
 subdir('unit/link')
 subdir('unit/management')
 subdir('unit/router')
+subdir('unit/transport')
 subdir('unit/wire')
 subdir('unit/ib_cm')
 subdir('unit/rdma_cm')
