@@ -35,6 +35,7 @@ subdir('unit/transport')
 subdir('unit/wire')
 subdir('unit/ib_cm')
 subdir('unit/rdma_cm')
+subdir('unit/connected')
 subdir('unit/ipath_run')
 
 foreach unit : unit_tests

@@ -45,7 +45,8 @@ public:
     // packet for an unresolved neighbour waits in a bounded queue, and leaves ahead of newer ones.
     virtual size_t send(Burst packets, const Adjacency* const* next_hops) = 0;
 
-    // The largest packet that can go where this one would. It is never below the interface's mtu().
+    // The largest packet that can go where this one would. Ask for one that is longer than the interface's
+    // mtu().
     virtual uint32_t mtu_towards(const rte_mbuf* packet, const Adjacency* next_hop) = 0;
 };
 

@@ -9,7 +9,7 @@ constexpr unsigned punt_capacity = 1024;
 
 Receiver::Receiver(Engine& engine, size_t queue)
     : gate_{engine.receive_gate(queue)},
-      channel_{engine.channel().receiver(queue)},
+      channel_{engine.receiver(queue)},
       frame_header_{engine.options().frame_header},
       to_control_{engine.loop(),
                   [&engine, start = frame_header_](const rte_mbuf* packet, uint64_t note) {
@@ -46,9 +46,16 @@ void Receiver::report(Tally& tally) const {
 
 Transmitter::Transmitter(Engine& engine, size_t queue)
     : gate_{engine.send_gate(queue)},
-      channel_{engine.channel().sender(queue)},
+      channel_{engine.sender(queue)},
       link_{engine.published()},
       frame_header_{engine.options().frame_header} {}
+
+uint32_t Transmitter::mtu_towards(const inet::Adjacency* adjacency) const {
+    const inet::Target target = adjacency != nullptr ? adjacency->use() : inet::unresolved_target;
+    if (!inet::is_resolved(target)) return mtu();
+    const auto* way = connected::Way::behind(Route::of(target).datagram.load(std::memory_order_acquire));
+    return way != nullptr ? way->mtu : datagram_mtu();
+}
 
 bool Transmitter::drop(rte_mbuf* packet, SendDrop reason) {
     drops_.add(reason);

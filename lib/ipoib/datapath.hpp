@@ -55,7 +55,8 @@ public:
         uint64_t bytes = 0;
         for (size_t left = room.size(), count = max_burst; left > 0 && count == max_burst; left -= count) {
             rte_mbuf** const packets = kept;
-            count = channel_.receive({packets, std::min(left, max_burst)}, arrivals.data());
+            count = channel_.load(std::memory_order_acquire)
+                        ->receive({packets, std::min(left, max_burst)}, arrivals.data());
             // This loop makes no call and moves no packet, so all that it needs stays in registers.
             size_t done = 0;
             for (; done < count; ++done) {
@@ -89,7 +90,7 @@ public:
 
 private:
     Gate& gate_;
-    DatagramReceiver& channel_;
+    const std::atomic<DatagramReceiver*>& channel_;
     const uint16_t frame_header_;
     Traffic traffic_;
     Counters<ReceiveDrop> drops_;
@@ -108,6 +109,10 @@ public:
     [[nodiscard]] bool is_up() const { return link_.up.load(std::memory_order_relaxed); }
     [[nodiscard]] uint32_t mtu() const { return link_.mtu.load(std::memory_order_relaxed); }
     [[nodiscard]] uint32_t max_size() const { return mtu() + frame_header_; }
+
+    [[nodiscard]] uint32_t datagram_mtu() const { return link_.datagram_mtu.load(std::memory_order_relaxed); }
+    // The most that it could be, for an adjacency that is null or unresolved.
+    [[nodiscard]] uint32_t mtu_towards(const inet::Adjacency* adjacency) const;
 
     // False if the packet is too long.
     bool stage(size_t slot, const rte_mbuf* packet, inet::Target target, EtherType type) {
@@ -140,7 +145,7 @@ public:
     }
 
     size_t flush(Burst packets) {
-        const size_t sent = channel_.send(packets, departures_.data());
+        const size_t sent = channel_.load(std::memory_order_acquire)->send(packets, departures_.data());
         uint64_t bytes = std::exchange(staged_bytes_, 0);
         for (const rte_mbuf* left : packets.subspan(sent)) bytes -= left->pkt_len;
         traffic_.add(sent, bytes);
@@ -158,7 +163,7 @@ public:
 
 private:
     Gate& gate_;
-    DatagramSender& channel_;
+    const std::atomic<DatagramSender*>& channel_;
     const Engine::Published& link_;
     const uint32_t frame_header_;
     uint64_t staged_bytes_ = 0;

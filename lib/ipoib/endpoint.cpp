@@ -13,6 +13,15 @@ Subscription Endpoint::serve(inet::Adjacency& adjacency) {
     return Subscription{[this, &adjacency] { adjacencies_.erase(&adjacency); }};
 }
 
+bool Endpoint::is_used() const {
+    return std::ranges::any_of(adjacencies_, [](const inet::Adjacency* each) { return each->used.load(); });
+}
+
+void Endpoint::set_detour(std::optional<inet::Target> detour) {
+    detour_ = detour;
+    if (path_) set_target(detour.value_or(reinterpret_cast<inet::Target>(route_.get())));
+}
+
 void Endpoint::send_control(EtherType type, Bytes body) {
     if (path_) return context_.channel.send_control(*destination_, tag_of(type), body);
     if (waiting_.size() == max_waiting) {
@@ -25,7 +34,7 @@ void Endpoint::send_control(EtherType type, Bytes body) {
 void Endpoint::set_path(const AddressVector& path) {
     if (std::exchange(path_, path) == path) return;
     renew();
-    set_target(reinterpret_cast<inet::Target>(route_.get()));
+    set_detour(detour_);
     for (const Waiting& packet : std::exchange(waiting_, {})) send_control(packet.type, packet.body);
 }
 

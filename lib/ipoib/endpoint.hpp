@@ -8,6 +8,10 @@
 
 namespace ipoib {
 
+namespace connected {
+class Dialer;
+}
+
 // What workers see of a peer or a group: a resolved adjacency's target points to one.
 struct Route {
     static const Route& of(inet::Target target) {
@@ -28,6 +32,7 @@ struct Context {
     const Carrier& carrier;
     inet::AdjacencyTable& table;
     Counters<ControlEvent> events;
+    connected::Dialer* dialer = nullptr;  // In connected mode.
 };
 
 // Somewhere that datagrams can go once the SA has told the way: a peer or a group. It belongs to the control
@@ -42,6 +47,11 @@ public:
     // Leads an adjacency here while the result lives. Whoever ends that gives it another target.
     Subscription serve(inet::Adjacency& adjacency);
     [[nodiscard]] bool is_served() const { return !adjacencies_.empty(); }
+
+    // Whether a packet has gone by one of them lately.
+    [[nodiscard]] bool is_used() const;
+    // While there is a path, leads them to this instead of the datagram route.
+    void set_detour(std::optional<inet::Target> detour);
 
     // Sends now, or keeps the latest few packets until there is a path.
     void send_control(EtherType type, Bytes body);
@@ -66,6 +76,7 @@ private:
     std::shared_ptr<Route> route_ = std::make_shared<Route>();
     std::shared_ptr<const Destination> destination_;
     inet::Target target_ = inet::unresolved_target;
+    std::optional<inet::Target> detour_;
     std::set<inet::Adjacency*> adjacencies_;
     std::vector<Waiting> waiting_;
 };

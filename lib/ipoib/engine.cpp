@@ -33,11 +33,17 @@ Engine::Engine(std::shared_ptr<Port> port, EngineOptions options)
                *channel_,
                options_.interface,
                [this](auto change) { follow(change); }},
+      senders_(options_.send_queues.size()),
+      receivers_(options_.receive_queues.size()),
+      connections_ender_{loop(), [this] { end_connections(); }},
       context_{loop(), *sa_, *channel_, carrier_, table_},
       peers_{context_},
       groups_{context_},
       resolver_{loop(), table_, *this, {.router = options_.interface.router}},
       everybody_{groups_.join(inet::all_hosts), groups_.join(inet::all_nodes)} {
+    publish_queues(nullptr);
+    publish_state();
+    set_mode(options_.interface.mode);
     publish_state();
     enabled_ = port_->enable();
 }
@@ -46,19 +52,59 @@ Engine::~Engine() = default;
 
 std::unique_ptr<DatagramChannel> Engine::open_channel() {
     options_.interface.validate();
-    DatagramOptions channel{
-        .frame_header = options_.frame_header,
-        .mbuf_port = options_.mbuf_port,
-        .control_received = [this](const Arrival& arrival, Bytes body) { receive_control(arrival, body); }};
-    for (const auto& queue : options_.receive_queues) {
+    for (const auto& queue : options_.receive_queues)
         receive_gates_.push_back(make_on_socket<Gate>(queue.socket, loop().readers()));
-        channel.receive_queues.push_back({receive_gates_.back().get(), queue.pool});
-    }
-    for (const auto& queue : options_.send_queues) {
+    for (const auto& queue : options_.send_queues)
         send_gates_.push_back(make_on_socket<Gate>(queue.socket, loop().readers()));
-        channel.send_queues.push_back({send_gates_.back().get(), queue.socket, queue.fast_free});
-    }
+    DatagramOptions channel = channel_options();
+    channel.control_received = [this](const Arrival& arrival, Bytes body) { receive_control(arrival, body); };
     return port_->open_datagram(channel);
+}
+
+DatagramOptions Engine::channel_options() const {
+    DatagramOptions channel{.frame_header = options_.frame_header, .mbuf_port = options_.mbuf_port};
+    for (const auto& queue : options_.receive_queues)
+        channel.receive_queues.push_back({&receive_gate(channel.receive_queues.size()), queue.pool});
+    for (const auto& queue : options_.send_queues)
+        channel.send_queues.push_back(
+            {&send_gate(channel.send_queues.size()), queue.socket, queue.fast_free});
+    return channel;
+}
+
+void Engine::set_mode(Mode mode) {
+    const bool on = mode == Mode::connected;
+    if (on == is_connected_mode()) return;
+    if (!connections_) {
+        connections_ = std::make_unique<connected::Connections>(
+            *this, port_, [this](const rte_mbuf* packet, uint32_t mtu) { too_big_.emit(packet, mtu); });
+        publish_queues(connections_.get());
+    }
+    context_.dialer = on ? &connections_->dialer() : nullptr;
+    publish_state();
+    connections_->listen(on);
+    peers_.follow_mode();
+    on ? connections_ender_.cancel() : connections_ender_.start();
+    changed_.emit();
+}
+
+void Engine::publish_queues(connected::Connections* connections) {
+    for (size_t queue = 0; queue < senders_.size(); ++queue)
+        senders_[queue] = connections != nullptr ? &connections->sender(queue) : &channel_->sender(queue);
+    for (size_t queue = 0; queue < receivers_.size(); ++queue)
+        receivers_[queue] =
+            connections != nullptr ? &connections->receiver(queue) : &channel_->receiver(queue);
+}
+
+void Engine::end_connections() {
+    if (!connections_->empty()) return connections_ender_.start(100ms);
+    publish_queues(nullptr);
+    loop().readers().synchronize();
+    connections_->report(earlier_connections_);
+    connections_.reset();
+}
+
+std::vector<ConnectionEntry> Engine::connections() const {
+    return connections_ ? connections_->list() : std::vector<ConnectionEntry>{};
 }
 
 void Engine::set_addresses(const std::vector<inet::Prefix>& addresses) {
@@ -73,7 +119,11 @@ void Engine::limit_mtu(std::optional<uint32_t> limit) {
 }
 
 void Engine::publish_state() {
-    published_.mtu = std::min(carrier_.mtu(), mtu_limit_.value_or(UINT32_MAX));
+    const uint32_t limit = mtu_limit_.value_or(UINT32_MAX);
+    const uint32_t connected_mtu = options_.interface.mtu.value_or(Options::max_connected_mtu);
+    published_.datagram_mtu = std::min(carrier_.mtu(), limit);
+    published_.mtu = std::min(is_connected_mode() ? connected_mtu : carrier_.mtu(), limit);
+    if (is_connected_mode()) connections_->set_mtu(published_.mtu);
     published_.up = carrier_.is_up();
     if (options_.resolves) resolver_.set_identity(address().link_address(), link_local_address());
 }
@@ -85,6 +135,7 @@ void Engine::follow(Carrier::Change change) {
     groups_.follow(change);
     resolver_.set_link_up(carrier_.is_up());
     if (change == Carrier::Change::down) forget_neighbors();
+    if (change == Carrier::Change::down && connections_) connections_->link_went_down();
 
     // Peers see the new LID in our announcements, and ask for their paths again.
     const Lid lid = port_->attributes().lid;
@@ -140,6 +191,8 @@ void Engine::publish(inet::Adjacency& neighbor, const inet::LinkAddress& address
 void Engine::report(Tally& tally) const {
     channel_->report(tally);
     resolver_.report(tally);
+    if (connections_) connections_->report(tally);
+    for (const auto& [name, count] : earlier_connections_) tally[name] += count;
     context_.events.report(tally, "ipoib_");
 }
 

@@ -2,6 +2,7 @@
 
 #include "ipath/inet/hold_queue.hpp"
 #include "ipath/inet/resolver.hpp"
+#include "ipath/ipoib/connected/connections.hpp"
 #include "ipath/ipoib/groups.hpp"
 #include "ipath/ipoib/on_socket.hpp"
 #include "ipath/ipoib/peers.hpp"
@@ -38,7 +39,8 @@ public:
     // What workers read on every burst.
     struct alignas(cache_line) Published {
         std::atomic<bool> up{false};
-        std::atomic<uint32_t> mtu{0};
+        std::atomic<uint32_t> mtu{0};  // The highest that a destination can have.
+        std::atomic<uint32_t> datagram_mtu{0};
     };
 
     Engine(std::shared_ptr<Port> port, EngineOptions options);
@@ -49,6 +51,8 @@ public:
     [[nodiscard]] Port& port() const { return *port_; }
     [[nodiscard]] const std::shared_ptr<Port>& shared_port() const { return port_; }
     [[nodiscard]] rdmacm::SaClient& sa() const { return *sa_; }
+    // Null unless it has connected mode's queues.
+    [[nodiscard]] const rdmacm::IbCm* cm() const { return connections_ ? &connections_->cm() : nullptr; }
     [[nodiscard]] const Carrier& carrier() const { return carrier_; }
     [[nodiscard]] inet::AdjacencyTable& table() { return table_; }
     [[nodiscard]] Peers& peers() { return peers_; }
@@ -58,13 +62,21 @@ public:
     [[nodiscard]] inet::Resolver& resolver() { return resolver_; }
     [[nodiscard]] const inet::Resolver& resolver() const { return resolver_; }
 
-    [[nodiscard]] HardwareAddress address() const { return {0, channel_->qpn(), carrier_.gid()}; }
+    [[nodiscard]] HardwareAddress address() const {
+        return {is_connected_mode() ? HardwareAddress::reliable_connected : uint8_t{0}, channel_->qpn(),
+                carrier_.gid()};
+    }
     [[nodiscard]] IpAddress link_local_address() const {
         return link_local_address_of(carrier_.gid().guid());
     }
     void set_addresses(const std::vector<inet::Prefix>& addresses);
     // Lowers the MTU below the link's, or with none stops doing so.
     void limit_mtu(std::optional<uint32_t> limit);
+
+    // These three are Interface's.
+    void set_mode(Mode mode);
+    [[nodiscard]] std::vector<ConnectionEntry> connections() const;
+    Subscription on_too_big(connected::TooBig refused) { return too_big_.subscribe(std::move(refused)); }
 
     // Called after the link's state, its MTU or our address has changed.
     Subscription on_change(std::function<void()> changed) { return changed_.subscribe(std::move(changed)); }
@@ -80,6 +92,14 @@ public:
     // For its queues.
     [[nodiscard]] const Published& published() const { return published_; }
     [[nodiscard]] DatagramChannel& channel() const { return *channel_; }
+    [[nodiscard]] DatagramOptions channel_options() const;
+    // The channel's, or connected mode's in their place.
+    [[nodiscard]] const std::atomic<DatagramSender*>& sender(size_t queue) const {
+        return senders_.at(queue);
+    }
+    [[nodiscard]] const std::atomic<DatagramReceiver*>& receiver(size_t queue) const {
+        return receivers_.at(queue);
+    }
     [[nodiscard]] Gate& receive_gate(size_t queue) const { return *receive_gates_.at(queue); }
     [[nodiscard]] Gate& send_gate(size_t queue) const { return *send_gates_.at(queue); }
     [[nodiscard]] inet::HoldOptions hold_options(size_t queue);
@@ -87,6 +107,9 @@ public:
 
 private:
     std::unique_ptr<DatagramChannel> open_channel();
+    [[nodiscard]] bool is_connected_mode() const { return context_.dialer != nullptr; }
+    void publish_queues(connected::Connections* connections);
+    void end_connections();
     void follow(Carrier::Change change);
     void forget_neighbors();
     void publish_state();
@@ -115,6 +138,12 @@ private:
     Subscription enabled_;
     inet::AdjacencyTable table_;
     Carrier carrier_;
+    std::vector<std::atomic<DatagramSender*>> senders_;
+    std::vector<std::atomic<DatagramReceiver*>> receivers_;
+    // It outlasts the mode for as long as connections are closing.
+    std::unique_ptr<connected::Connections> connections_;
+    Tally earlier_connections_;
+    Timer connections_ender_;
     Context context_;
     Peers peers_;
     Groups groups_;
@@ -125,6 +154,7 @@ private:
     Signal<> changed_;
     Signal<> readdressed_;
     Signal<const rte_mbuf*> unreachable_;
+    Signal<const rte_mbuf*, uint32_t> too_big_;
 };
 
 }  // namespace ipoib

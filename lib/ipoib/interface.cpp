@@ -55,6 +55,7 @@ class NativeTxQueue final : public inet::TxQueue {
 public:
     NativeTxQueue(Engine& engine, size_t queue)
         : link_{engine, queue},
+          table_{engine.table()},
           sender_{link_, engine.loop(), link_.gate(), engine.table(), engine.hold_options(queue)} {}
 
     size_t send(Burst packets, const inet::Adjacency* const* next_hops) override {
@@ -62,8 +63,11 @@ public:
         return pass && link_.is_up() ? sender_.send(packets, next_hops) : 0;
     }
 
-    uint32_t mtu_towards(const rte_mbuf* /*packet*/, const inet::Adjacency* /*next_hop*/) override {
-        return link_.mtu();
+    uint32_t mtu_towards(const rte_mbuf* packet, const inet::Adjacency* next_hop) override {
+        const IpAddress key = next_hop != nullptr ? next_hop->key : inet::destination_of(packet);
+        if (key.is_multicast() || key == limited_broadcast) return link_.datagram_mtu();
+        const Gate::Pass pass{link_.gate()};
+        return pass ? link_.mtu_towards(next_hop != nullptr ? next_hop : table_.find(key)) : link_.mtu();
     }
 
     void report(Tally& tally) const {
@@ -73,6 +77,7 @@ public:
 
 private:
     NativeLink link_;
+    const inet::AdjacencyTable& table_;
     inet::NeighborSender<NativeLink> sender_;
 };
 
@@ -105,7 +110,7 @@ public:
     [[nodiscard]] std::vector<PathEntry> paths() const override { return engine_.peers().entries(); }
     [[nodiscard]] std::vector<GroupEntry> groups() const override { return engine_.groups().entries(); }
     [[nodiscard]] std::shared_ptr<rdmacm::Network> cm_network() override { return make_cm_network(engine_); }
-    [[nodiscard]] uint32_t mtu() const override { return engine_.published().mtu; }
+    [[nodiscard]] uint32_t mtu() const override { return engine_.published().datagram_mtu; }
     [[nodiscard]] inet::LinkAddress link_address() const override { return engine_.address().link_address(); }
     [[nodiscard]] IpAddress link_local_address() const override { return engine_.link_local_address(); }
     Subscription on_change(std::function<void()> changed) override {
@@ -136,9 +141,16 @@ public:
         return engine_.on_unreachable(std::move(failed));
     }
 
+    void set_mode(Mode mode) override { engine_.set_mode(mode); }
+    [[nodiscard]] std::vector<ConnectionEntry> connections() const override { return engine_.connections(); }
+    Subscription on_too_big(connected::TooBig refused) override {
+        return engine_.on_too_big(std::move(refused));
+    }
+
     void report(Tally& tally) const override {
         engine_.report(tally);
         engine_.sa().report(tally);
+        if (const rdmacm::IbCm* cm = engine_.cm()) cm->report(tally);
         for (const auto& queue : rx_) queue->report(tally);
         for (const auto& queue : tx_) queue->report(tally);
     }

@@ -32,6 +32,14 @@ public:
     [[nodiscard]] virtual std::vector<PathEntry> paths() const = 0;
     [[nodiscard]] virtual std::vector<GroupEntry> groups() const = 0;
 
+    // It stays up, and connections drain before they close. A SetupError leaves the mode as it was.
+    virtual void set_mode(Mode mode) = 0;
+    [[nodiscard]] virtual std::vector<ConnectionEntry> connections() const = 0;
+    // In connected mode, called on the control lcore with a packet that was too long for its destination,
+    // before it is freed. mtu_towards() can only guess for a neighbour that is still being resolved.
+    virtual ipath::Subscription on_too_big(
+        std::function<void(const rte_mbuf* packet, uint32_t mtu)> refused) = 0;
+
     // For rdmacm::SoftProvider::add(), whose result must end before this interface does.
     [[nodiscard]] virtual std::shared_ptr<rdmacm::Network> cm_network() = 0;
 };

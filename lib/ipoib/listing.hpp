@@ -19,4 +19,17 @@ struct GroupEntry {
     std::optional<ipath::AddressVector> path;
 };
 
+// One connection. Each carries packets one way.
+struct ConnectionEntry {
+    enum class Direction : uint8_t { send, receive };
+
+    ipath::Gid peer;
+    ipath::Qpn peer_qpn;  // Of its link address.
+    Direction direction;
+    size_t queue;
+    ipath::Qpn qpn;          // Ours.
+    std::string_view state;  // connecting, established or closing.
+    uint32_t mtu;            // Zero until it is known.
+};
+
 }  // namespace ipoib

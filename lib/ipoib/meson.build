@@ -10,3 +10,4 @@ sources += files(
   'options.cpp',
   'peers.cpp',
 )
+subdir('connected')

@@ -27,9 +27,10 @@ Mode parse_mode(std::string_view text) {
 
 uint32_t parse_mtu(std::string_view text) {
     const auto value = ipath::parse_number<uint32_t>(text);
-    if (!value || *value < Options::min_mtu || *value > Options::max_datagram_mtu)
+    if (!value || *value < Options::min_mtu || *value > Options::max_connected_mtu)
         throw SetupError{fmt::format("\"{}\" is not an MTU that IPoIB can have", text),
-                         fmt::format("use {} to {}", Options::min_mtu, Options::max_datagram_mtu)};
+                         fmt::format("use {} to {}, or in connected mode to {}", Options::min_mtu,
+                                     Options::max_datagram_mtu, Options::max_connected_mtu)};
     return *value;
 }
 
@@ -59,8 +60,9 @@ void Options::set(std::string_view key, std::string_view value) {
 }
 
 void Options::validate() const {
-    if (mode == Mode::connected)
-        throw SetupError{"connected mode is not supported", "use mode=datagram", ENOTSUP};
+    if (mode == Mode::datagram && max_mtu() > max_datagram_mtu)
+        throw SetupError{fmt::format("an MTU of {} is too high for datagrams", max_mtu()),
+                         fmt::format("use mode=connected, or at most {}", max_datagram_mtu)};
 }
 
 std::string_view to_string(Mode mode) { return mode == Mode::connected ? "connected" : "datagram"; }

@@ -1,5 +1,7 @@
 #include "ipath/ipoib/peers.hpp"
 
+#include "ipath/ipoib/connected/circuit.hpp"
+
 namespace ipoib {
 namespace {
 
@@ -20,8 +22,9 @@ public:
           peers_{peers},
           context_{peers.context_},
           gid_{address.gid},
+          qpn_{address.qpn.get()},
           asker_{context_.loop, [this] { ask(); }},
-          pardon_{context_.loop, [this] { clear_path(); }} {}
+          pardon_{context_.loop, [this] { lose_path(); }} {}
 
     // Nobody would notice if the cached path went stale after this.
     ~Peer() {
@@ -33,6 +36,24 @@ public:
         if (!path() && !answer_ && !asker_.pending()) ask_soon();
     }
 
+    void want_for_data() {
+        want();
+        if (circuit_) circuit_->want();
+    }
+
+    void set_flags(uint8_t flags) {
+        takes_connections_ = (flags & HardwareAddress::reliable_connected) != 0;
+        follow_mode();
+    }
+
+    void follow_mode() {
+        if (!takes_connections_ || context_.dialer == nullptr)
+            circuit_.reset();
+        else if (!circuit_)
+            circuit_ =
+                std::make_unique<connected::Circuit>(*context_.dialer, *this, std::pair{gid_, qpn_}, record_);
+    }
+
     void refresh() {
         if (!path() || answer_) return;
         context_.sa.forget_path(query());
@@ -41,13 +62,14 @@ public:
 
     // A port with an LMC may send from any of its LIDs, so each other LID prompts only one query.
     void heard(Lid source) {
+        if (circuit_) circuit_->heard();
         if (std::exchange(last_source_, source) != source && path() && path()->dlid != source) refresh();
     }
 
     void flush() {
         const bool asking = answer_ || asker_.pending();
         answer_.reset();
-        if (!is_served()) clear_path();
+        if (!is_served()) lose_path();
         renew();
         if (asking || path()) ask_soon();
     }
@@ -57,7 +79,7 @@ public:
         asker_.cancel();
         pardon_.cancel();
         last_source_ = Lid::none;
-        clear_path();
+        lose_path();
     }
 
     [[nodiscard]] bool take_recent() { return std::exchange(recent_, false); }
@@ -70,6 +92,16 @@ private:
                 .dgid = gid_,
                 .pkey = as_full_member(context_.carrier.pkey()),
                 .traffic_class = classed ? broadcast->address.global->traffic_class : uint8_t{0}};
+    }
+
+    void set_record(const std::optional<rdmacm::Path>& record) {
+        record_ = record;
+        if (circuit_) circuit_->set_path(record);
+    }
+
+    void lose_path(inet::Target target = inet::unresolved_target) {
+        clear_path(target);
+        set_record(std::nullopt);
     }
 
     void ask_soon() { asker_.start(std::max(next_query_ - context_.loop.now(), Duration{})); }
@@ -90,13 +122,14 @@ private:
             if (path() && path() != answer->address) context_.events.add(ControlEvent::paths_changed);
             pardon_.cancel();
             set_path(answer->address);
+            set_record(*answer);
         } else {
             context_.events.add(refused ? ControlEvent::paths_refused : ControlEvent::path_timeouts);
             if (path()) {
                 // A subnet manager that has just started may not know the peer yet.
                 if (is_served() && !(refused && ++refusals_ > max_refusals)) asker_.start(retry_interval);
             } else if (refused) {
-                clear_path(inet::failed_target);
+                lose_path(inet::failed_target);
                 pardon_.start(query_interval);
             }
         }
@@ -109,6 +142,10 @@ private:
     Peers& peers_;
     Context& context_;
     const Gid gid_;
+    const Qpn qpn_;
+    bool takes_connections_ = false;
+    std::optional<rdmacm::Path> record_;
+    std::unique_ptr<connected::Circuit> circuit_;
     Lid last_source_ = Lid::none;
     bool recent_ = true;
     unsigned refusals_ = 0;
@@ -134,11 +171,12 @@ void Peers::bind(inet::Adjacency& adjacency, const HardwareAddress& address) {
     unbind(adjacency);
     if (!address.is_unicast()) return context_.table.set_target(adjacency, inet::failed_target);
     Peer& peer = peer_at(address);
+    peer.set_flags(address.flags);
     bindings_[adjacency.key] = {&peer, peer.serve(adjacency)};
 }
 
 void Peers::want(const IpAddress& key) {
-    if (const auto found = bindings_.find(key); found != bindings_.end()) found->second.peer->want();
+    if (const auto found = bindings_.find(key); found != bindings_.end()) found->second.peer->want_for_data();
 }
 
 void Peers::suspect(const IpAddress& key) {
@@ -173,6 +211,10 @@ std::vector<PathEntry> Peers::entries() const {
     all.reserve(peers_.size());
     for (const auto& [address, peer] : peers_) all.push_back({address.first, address.second, peer->path()});
     return all;
+}
+
+void Peers::follow_mode() {
+    for (const auto& [address, peer] : peers_) peer->follow_mode();
 }
 
 bool Peers::sa_is_silent() const {

@@ -30,6 +30,8 @@ public:
     void heard(const Gid& gid, Lid source);
 
     void follow(Carrier::Change change);
+    // The context has gained or lost its dialer.
+    void follow_mode();
     [[nodiscard]] std::vector<PathEntry> entries() const;
     // Whether the SA has left queries unanswered, and answered none, for a while.
     [[nodiscard]] bool sa_is_silent() const;

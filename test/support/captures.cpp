@@ -34,10 +34,12 @@ void strip_erf(CapturedFrame& frame) {
 
 }  // namespace
 
+std::string capture_path(const std::string& name) { return captures_folder() / name; }
+
 std::vector<CapturedFrame> read_capture(const std::string& name) {
     std::array<char, PCAP_ERRBUF_SIZE> error{};
     const std::unique_ptr<pcap_t, decltype(&pcap_close)> file{
-        pcap_open_offline((captures_folder() / name).c_str(), error.data()), pcap_close};
+        pcap_open_offline(capture_path(name).c_str(), error.data()), pcap_close};
     if (!file) throw std::runtime_error{error.data()};
 
     std::vector<CapturedFrame> frames;

@@ -25,6 +25,8 @@ struct CapturedFrame {
 // `name` is absolute, or relative to the captures: "public/infiniband.pcap". Wireshark's frame N is [N - 1].
 std::vector<CapturedFrame> read_capture(const std::string& name);
 
+std::string capture_path(const std::string& name);
+
 // The names of the captures in a folder such as "ib" or "roce", sorted.
 std::vector<std::string> captures_in(const std::string& folder);
 

@@ -83,6 +83,8 @@ Arguments Arguments::parse(std::string_view device, const std::string& text) {
     }
     arguments.port.validate();
     arguments.interface.validate();
+    // Whoever asks for the mode asks for its MTU, and so for chains.
+    if (arguments.interface.mode == Mode::connected) arguments.interface.mtu = arguments.interface.max_mtu();
     for (const IpAddress& gateway : arguments.gateways) check_gateway(gateway, arguments.addresses);
 
     arguments.port.identity = !arguments.addresses.empty() ? to_string(arguments.addresses.front().address)

@@ -37,6 +37,7 @@ Bridge::Bridge(std::shared_ptr<Port> port, const Settings& settings, const Queue
         tx_.push_back(make_on_socket<TxQueue>(queue.socket, engine_, tx_.size(), queue.offloads, pool,
                                               settings.arguments, translator_));
     }
+    if (!rx_.empty()) too_big_errors_.emplace(engine_, *rx_.front());
     if (engine_.options().resolves) engine_.set_addresses(settings.arguments.addresses);
     follow_settings();
 }

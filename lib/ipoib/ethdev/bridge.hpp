@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ipath/ipoib/ethdev/rx_queue.hpp"
+#include "ipath/ipoib/ethdev/too_big_errors.hpp"
 #include "ipath/ipoib/ethdev/tx_queue.hpp"
 
 namespace ipoib::ethdev {
@@ -34,6 +35,7 @@ private:
     Translator translator_;
     std::vector<OnSocket<RxQueue>> rx_;
     std::vector<OnSocket<TxQueue>> tx_;
+    std::optional<TooBigErrors> too_big_errors_;
     Subscription changes_;
 };
 

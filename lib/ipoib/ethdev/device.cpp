@@ -9,6 +9,7 @@ Device::Device(std::string name, const std::string& arguments)
       loop_{background_control_loop()} {
     const std::scoped_lock lock{*loop_};
     auto port = open_port(*loop_, settings_.arguments.port);
+    if (settings_.arguments.interface.mode == Mode::connected) cm_ = connected::connection_manager(port);
     sa_ = rdmacm::SaClient::of(port);
     port_ = std::move(port);
     settings_.mac = settings_.arguments.mac.value_or(default_mac(port_->attributes().guid(), name));
@@ -17,6 +18,7 @@ Device::Device(std::string name, const std::string& arguments)
 Device::~Device() {
     const std::scoped_lock lock{*loop_};
     stop();
+    cm_.reset();
     sa_.reset();
     port_.reset();
 }
@@ -80,6 +82,7 @@ Tally Device::totals() const {
     if (bridge_) bridge_->report(tally);
     port_->report(tally);
     sa_->report(tally);
+    if (cm_) cm_->report(tally);
     return tally;
 }
 

@@ -42,6 +42,7 @@ private:
     std::shared_ptr<ControlLoop> loop_;
     std::shared_ptr<Port> port_;
     std::shared_ptr<rdmacm::SaClient> sa_;
+    std::shared_ptr<rdmacm::IbCm> cm_;  // In connected mode. It outlasts a stop, to repeat lost DREQs.
     Learned learned_;
     Tally earlier_runs_;
     Statistics statistics_;

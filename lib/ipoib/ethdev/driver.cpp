@@ -40,9 +40,7 @@ int guarded(const char* name, Action action) {
     }
 }
 
-uint16_t max_mtu(const rte_eth_dev* dev) {
-    return device_of(dev).arguments().interface.mtu.value_or(Options::max_datagram_mtu);
-}
+uint16_t max_mtu(const rte_eth_dev* dev) { return device_of(dev).arguments().interface.max_mtu(); }
 
 int get_info(rte_eth_dev* dev, rte_eth_dev_info* info) {
     info->min_mtu = Options::min_mtu;

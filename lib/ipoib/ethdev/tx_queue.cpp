@@ -5,7 +5,8 @@ namespace ipoib::ethdev {
 TxQueue::TxQueue(Engine& engine, size_t index, uint64_t offloads, rte_mempool* segment_pool,
                  const Arguments& arguments, Translator& translator)
     : has_offloads_{(offloads & (checksum_offloads | RTE_ETH_TX_OFFLOAD_TCP_TSO)) != 0},
-      adapter_sums_{engine.port().offloads_checksums()},
+      // Adapters compute checksums only for datagrams.
+      adapter_sums_{engine.port().offloads_checksums() && arguments.interface.mode == Mode::datagram},
       link_{engine, index, arguments, translator},
       sender_{link_, engine.loop(), link_.gate(), engine.table(), engine.hold_options(index)} {
     if (segment_pool == nullptr) return;

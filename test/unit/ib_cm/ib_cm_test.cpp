@@ -7,52 +7,18 @@
 #include <infiniband/umad_cm.h>
 
 #include "ipath/core/error.hpp"
-#include "ipath/ipath_pmd/port/datagram_channel.hpp"
 
+#include "support/fateful_port.hpp"
 #include "support/lab.hpp"
 
 namespace rdmacm {
 namespace {
 
 using namespace ipath;  // NOLINT(google-build-using-namespace)
+using test::FatefulPort;
 using Kind = CmEvent::Kind;
 using Kinds = std::vector<Kind>;
 constexpr uint64_t service = 0x1234;
-
-// A real port, whose agents' MADs meet a fate on their way out: one delay for each copy that gets through.
-class FatefulPort final : public Port {
-public:
-    using Fate = std::function<std::vector<Duration>(const Mad&)>;
-
-    FatefulPort(std::shared_ptr<Port> real, Fate& fate)
-        : Port{real->loop(), real->name()}, real_{std::move(real)}, fate_{fate} {}
-
-    [[nodiscard]] const PortAttributes& attributes() const override { return real_->attributes(); }
-    [[nodiscard]] std::string why_down() const override { return real_->why_down(); }
-    void report(Tally& tally) const override { real_->report(tally); }
-    Subscription enable() override { return real_->enable(); }
-    std::unique_ptr<DatagramChannel> open_datagram(const DatagramOptions& options) override {
-        return real_->open_datagram(options);
-    }
-    std::unique_ptr<MadAgent> open_agent(MadAgent::Options options) override {
-        return std::make_unique<Agent>(*this, real_->open_agent(std::move(options)));
-    }
-
-private:
-    struct Agent final : MadAgent {
-        Agent(FatefulPort& port, std::unique_ptr<MadAgent> real) : port{port}, real{std::move(real)} {}
-        void send(const Mad& mad, const MadAddress& to) override {
-            for (const Duration delay : port.fate_(mad))
-                on_the_way.emplace_back(port.loop(), [this, mad, to] { real->send(mad, to); }).start(delay);
-        }
-        FatefulPort& port;
-        std::unique_ptr<MadAgent> real;
-        std::list<Timer> on_the_way;
-    };
-
-    std::shared_ptr<Port> real_;
-    Fate& fate_;
-};
 
 // A user of one connection, who answers at once unless told not to.
 struct User {

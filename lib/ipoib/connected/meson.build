@@ -1,0 +1,8 @@
+sources += files(
+  'acceptor.cpp',
+  'circuit.cpp',
+  'connections.cpp',
+  'dialer.cpp',
+  'exchange.cpp',
+  'queues.cpp',
+)
