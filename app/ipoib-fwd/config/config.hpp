@@ -14,10 +14,17 @@ namespace ipath::router {
 inline constexpr std::string_view default_socket = "/run/ipoib-fwd.sock";
 inline constexpr uint32_t default_ethernet_mtu = 1500;
 
-// What cannot change while a port is open.
+// What cannot change while a port is open, the IPoIB mode apart.
 struct Attachment {
     [[nodiscard]] bool is_infiniband() const { return infiniband.contains("link"); }
     bool operator==(const Attachment&) const = default;
+    // Whether an open port can change from one to the other, as only the IPoIB mode does.
+    [[nodiscard]] bool is_compatible_with(Attachment other) const {
+        Attachment ours = *this;
+        ours.infiniband.erase("mode");
+        other.infiniband.erase("mode");
+        return ours == other;
+    }
 
     // The keys of PortOptions and ipoib::Options that were given, each in one spelling.
     std::map<std::string, std::string, std::less<>> infiniband;

@@ -94,11 +94,21 @@ void Host::answer_echo(RoutedPort& port, const rte_mbuf* request, bool to_group)
     send(port, std::move(reply), HostEvent::echo_replies);
 }
 
-void Host::report_unreachable(const rte_mbuf* packet) {
+void Host::report_unreachable(const rte_mbuf* packet) { tell_sender(packet, {Error::host_unreachable}); }
+
+void Host::report_too_big(RoutedPort& egress, const rte_mbuf* packet, uint32_t mtu) {
+    if (!may_fragment(packet)) return tell_sender(packet, {Error::too_big, mtu});
+    std::array<rte_mbuf*, max_fragments> room{};
+    const Burst fragments = make_fragments(packet, room, mtu, egress.pool());
+    if (fragments.empty()) events_.add(HostEvent::no_mbuf);
+    for (rte_mbuf* fragment : fragments) send(egress, Owned<rte_mbuf>{fragment}, HostEvent::fragments);
+}
+
+void Host::tell_sender(const rte_mbuf* packet, inet::IcmpError error) {
     const IpAddress sender = inet::source_of(header_of(packet));
     RoutedPort* port = router_.port(router_.egress_towards(sender));
     if (port == nullptr) return events_.add(HostEvent::no_route_back);
-    send_error(*port, packet, {Error::host_unreachable});
+    send_error(*port, packet, error);
 }
 
 void Host::send_error(RoutedPort& port, const rte_mbuf* offender, inet::IcmpError error,

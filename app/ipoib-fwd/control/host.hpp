@@ -9,7 +9,7 @@ namespace ipath::router {
 class Router;
 
 IPATH_COUNTER_NAMES(HostEvent, echo_replies, echoes_limited, errors, errors_limited, errors_forbidden,
-                    ignored, no_source_address, no_route_back, no_mbuf, outbox_full)
+                    ignored, no_source_address, no_route_back, no_mbuf, outbox_full, fragments)
 
 // The router as a host, on the control lcore: it takes what workers deliver locally, and sends ICMP errors.
 class Host : Pinned {
@@ -21,11 +21,14 @@ public:
     void poll();
     // For a packet that waited in vain for a neighbour on any port.
     void report_unreachable(const rte_mbuf* packet);
+    // For a packet that proved too long only when its neighbour had answered.
+    void report_too_big(RoutedPort& egress, const rte_mbuf* packet, uint32_t mtu);
 
     [[nodiscard]] const Counters<HostEvent>& events() const { return events_; }
 
 private:
     void receive(RoutedPort& port, const rte_mbuf* packet);
+    void tell_sender(const rte_mbuf* packet, inet::IcmpError error);
     void answer_echo(RoutedPort& port, const rte_mbuf* request, bool to_group);
     void send_error(RoutedPort& port, const rte_mbuf* offender, inet::IcmpError error,
                     std::optional<inet::IpAddress> source = {});

@@ -19,10 +19,6 @@ constexpr auto counter = Report::Column::Role::counter;
 
 Cell text_or_null(const std::string& text) { return text.empty() ? Cell{} : Cell{text}; }
 
-const ipoib::Interface* as_infiniband(const RoutedPort& port) {
-    return dynamic_cast<const ipoib::Interface*>(&port.interface());
-}
-
 Tally tally_of(const RoutedPort& port) {
     Tally tally;
     port.report(tally);
@@ -36,7 +32,7 @@ Report ports(Router& router) {
     std::vector<Row> rows;
     for (const RoutedPort* port : router.ports()) {
         const inet::Interface& interface = port->interface();
-        const ipoib::Interface* infiniband = as_infiniband(*port);
+        const ipoib::Interface* infiniband = port->infiniband();
         Texts addresses;
         for (const inet::Prefix& address : port->addresses()) addresses.push_back(to_string(address));
         Tally tally = tally_of(*port);
@@ -79,7 +75,7 @@ Report neighbors(Router& router) {
 Report paths(Router& router) {
     std::vector<Row> rows;
     for (const RoutedPort* port : router.ports())
-        if (const ipoib::Interface* infiniband = as_infiniband(*port))
+        if (const ipoib::Interface* infiniband = port->infiniband())
             for (const auto& [gid, qpn, path] : infiniband->paths())
                 rows.push_back({port->name(), to_string(gid), fmt::format("{:#08x}", raw(qpn)),
                                 path ? "resolved" : "unresolved", path ? Cell{raw(path->dlid)} : Cell{},
@@ -91,12 +87,33 @@ Report paths(Router& router) {
 Report groups(Router& router) {
     std::vector<Row> rows;
     for (const RoutedPort* port : router.ports())
-        if (const ipoib::Interface* infiniband = as_infiniband(*port))
+        if (const ipoib::Interface* infiniband = port->infiniband())
             for (const auto& [address, mgid, receives, path] : infiniband->groups())
                 rows.push_back({port->name(), to_string(address), to_string(mgid),
                                 receives ? "full" : "send-only", path ? "joined" : "pending",
                                 path ? Cell{fmt::format("{:#06x}", raw(path->dlid))} : Cell{}});
     return Report::of({{"port", key}, {"group", key}, {"mgid"}, {"role"}, {"state"}, {"mlid"}},
+                      std::move(rows));
+}
+
+Report connections(Router& router) {
+    std::vector<Row> rows;
+    for (const RoutedPort* port : router.ports()) {
+        if (port->infiniband() == nullptr) continue;
+        for (const ipoib::ConnectionEntry& entry : port->infiniband()->connections())
+            rows.push_back({port->name(), fmt::format("{:#08x}", raw(entry.qpn)),
+                            entry.direction == ipoib::ConnectionEntry::Direction::send ? "send" : "receive",
+                            to_string(entry.peer), fmt::format("{:#08x}", raw(entry.peer_qpn)), entry.queue,
+                            std::string{entry.state}, entry.mtu != 0 ? Cell{entry.mtu} : Cell{}});
+    }
+    return Report::of({{"port", key},
+                       {"qpn", key},
+                       {"direction"},
+                       {"peer_gid"},
+                       {"peer_qpn"},
+                       {"queue"},
+                       {"state"},
+                       {"mtu"}},
                       std::move(rows));
 }
 
@@ -118,7 +135,7 @@ Report counters(Router& router) {
     std::vector<Row> rows;
     for (const RoutedPort* port : router.ports()) {
         Tally tally = tally_of(*port);
-        if (const ipoib::Interface* infiniband = as_infiniband(*port)) {
+        if (const ipoib::Interface* infiniband = port->infiniband()) {
             Tally adapter;
             infiniband->port().report(adapter);
             for (const auto& [name, count] : adapter) tally["hca_" + name] = count;
@@ -229,9 +246,16 @@ struct Maker {
     Report (*make)(Router&);
 };
 constexpr std::array makers{
-    Maker{"ports", ports},     Maker{"neighbors", neighbors}, Maker{"paths", paths},
-    Maker{"groups", groups},   Maker{"routes", routes},       Maker{"drops", drops},
-    Maker{"workers", workers}, Maker{"accounts", accounts},   Maker{"counters", counters},
+    Maker{"ports", ports},
+    Maker{"neighbors", neighbors},
+    Maker{"paths", paths},
+    Maker{"groups", groups},
+    Maker{"connections", connections},
+    Maker{"routes", routes},
+    Maker{"drops", drops},
+    Maker{"workers", workers},
+    Maker{"accounts", accounts},
+    Maker{"counters", counters},
     Maker{"icmp", icmp},
 };
 

@@ -2,6 +2,8 @@
 
 #include "ipath/core/log.hpp"
 
+#include "config/infiniband.hpp"
+
 namespace ipath::router {
 namespace {
 
@@ -102,6 +104,7 @@ void RoutedPort::close() {
 }
 
 void RoutedPort::configure(const PortConfig& config, std::span<const NeighborConfig> neighbors) {
+    if (ipoib::Interface* link = infiniband()) link->set_mode(InfinibandOptions{config}.interface.mode);
     config_ = config;
     for (Lane& lane : lanes_) lane.clamps_mss = config.clamp_mss;
     set_extra_addresses(extra_addresses_);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "ipath/ipoib/interface.hpp"
+
 #include "control/port_opener.hpp"
 #include "datapath/worker.hpp"
 
@@ -23,6 +25,10 @@ public:
     [[nodiscard]] const std::string& name() const { return config_.name; }
     [[nodiscard]] const PortConfig& config() const { return config_; }
     [[nodiscard]] inet::Interface& interface() const { return *open_.interface; }
+    // Null for an Ethernet port.
+    [[nodiscard]] ipoib::Interface* infiniband() const {
+        return dynamic_cast<ipoib::Interface*>(&interface());
+    }
     [[nodiscard]] rte_mempool* pool() const { return open_.pool; }
     // The configured ones, then those that it has been given since.
     [[nodiscard]] const std::vector<inet::Prefix>& addresses() const { return addresses_; }
@@ -68,6 +74,7 @@ private:
     Subscription all_routers_;
     Subscription changes_;
     Subscription unreachables_;
+    Subscription too_bigs_;
 };
 
 }  // namespace ipath::router

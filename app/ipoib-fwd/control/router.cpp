@@ -55,7 +55,7 @@ void Router::converge(const Config& config) {
     for (const auto& open : ports_) {
         if (!open) continue;
         const auto wanted = std::ranges::find(config.ports, open->name(), &PortConfig::name);
-        if (wanted == config.ports.end() || wanted->attachment != open->config().attachment)
+        if (wanted == config.ports.end() || !wanted->attachment.is_compatible_with(open->config().attachment))
             close_port(*open);
     }
     const auto kept = ports();
@@ -83,6 +83,10 @@ void Router::open_port(const PortConfig& config) {
     }
     ports_[id]->unreachables_ = ports_[id]->interface().on_unreachable(
         [this](const rte_mbuf* packet) { host_.report_unreachable(packet); });
+    if (ipoib::Interface* infiniband = ports_[id]->infiniband())
+        ports_[id]->too_bigs_ = infiniband->on_too_big([this, id](const rte_mbuf* packet, uint32_t mtu) {
+            host_.report_too_big(*ports_[id], packet, mtu);
+        });
 }
 
 void Router::close_port(RoutedPort& port) {

@@ -202,8 +202,7 @@ bool Forwarder::fits_anyway(Lane& ingress, Lane& egress, rte_mbuf* packet, const
     }
     const uint32_t limit = egress.tx->mtu_towards(packet, next_hop);
     if (packet->pkt_len <= limit) return true;
-    const auto& ipv4 = *reinterpret_cast<const inet::Ipv4Header*>(header_of(packet));
-    if (family_of(packet) == Family::v4 && (ipv4.flags_offset.get() & inet::Ipv4Header::dont_fragment) == 0) {
+    if (may_fragment(packet)) {
         flush();  // Earlier packets leave first.
         decrement_ttl(packet);
         egress.forward_in_fragments(packet, next_hop, limit);

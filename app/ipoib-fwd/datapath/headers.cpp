@@ -2,6 +2,7 @@
 
 #include <netinet/ip.h>
 #include <netinet/tcp.h>
+#include <rte_ip_frag.h>
 #include <rte_tcp.h>
 
 #include "datapath/scope.hpp"
@@ -87,6 +88,26 @@ std::optional<OptionFault> check_options(const uint8_t* header) {
         {header, size}, [](Bytes option) { return option[0] == IPOPT_LSRR || option[0] == IPOPT_SSRR; });
     if (!found) return std::nullopt;
     return OptionFault{found->malformed ? Drop::bad_options : Drop::source_route, uint8_t(found->offset)};
+}
+
+bool may_fragment(const rte_mbuf* packet) {
+    const auto& ipv4 = *reinterpret_cast<const inet::Ipv4Header*>(header_of(packet));
+    return family_of(packet) == Family::v4 &&
+           (ipv4.flags_offset.get() & inet::Ipv4Header::dont_fragment) == 0;
+}
+
+Burst make_fragments(const rte_mbuf* packet, Burst room, uint32_t mtu, rte_mempool* pool) {
+    // Copies, because not every device sends chains or indirect mbufs. The packet is only read.
+    mtu = std::min<uint32_t>(mtu, rte_pktmbuf_data_room_size(pool) - RTE_PKTMBUF_HEADROOM);
+    const int count = rte_ipv4_fragment_copy_nonseg_packet(const_cast<rte_mbuf*>(packet), room.data(),
+                                                           room.size(), mtu, pool);
+    const Burst fragments = room.first(std::max(count, 0));
+    for (rte_mbuf* fragment : fragments) {
+        auto& ip = *reinterpret_cast<inet::Ipv4Header*>(header_of(fragment));
+        ip.checksum = inet::internet_checksum({header_of(fragment), ip.size()});
+        fragment->packet_type = RTE_PTYPE_L3_IPV4_EXT_UNKNOWN;
+    }
+    return fragments;
 }
 
 bool clamp_mss(rte_mbuf* packet, uint32_t mtu) {

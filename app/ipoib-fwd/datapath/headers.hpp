@@ -86,6 +86,13 @@ struct OptionFault {
 // For an IPv4 header that has been checked. Options that are not faults are passed on untouched.
 std::optional<OptionFault> check_options(const uint8_t* header);
 
+// Enough for the largest packet over the 576 bytes that every IPv4 host takes.
+inline constexpr size_t max_fragments = 128;
+// Whether it is IPv4 without DF.
+bool may_fragment(const rte_mbuf* packet);
+// The part of `room` that it has filled, which is none if either that or the pool is too small.
+Burst make_fragments(const rte_mbuf* packet, Burst room, uint32_t mtu, rte_mempool* pool);
+
 // Lowers a TCP SYN's maximum segment size to fit `mtu`, and says whether it had to.
 bool clamp_mss(rte_mbuf* packet, uint32_t mtu);
 

@@ -1,7 +1,6 @@
 #include "datapath/lane.hpp"
 
 #include <rte_cycles.h>
-#include <rte_ip_frag.h>
 #include <rte_pause.h>
 
 #include "datapath/headers.hpp"
@@ -10,8 +9,6 @@ namespace ipath::router {
 namespace {
 
 constexpr uint64_t patience_us = 50;
-// Enough for the largest packet over the 576 bytes that every IPv4 host takes.
-constexpr size_t max_fragments = 128;
 
 }  // namespace
 
@@ -34,19 +31,11 @@ Drop Lane::why_refused() const {
 }
 
 void Lane::forward_in_fragments(rte_mbuf* packet, const inet::Adjacency* next_hop, uint32_t limit) {
-    // Copies, because not every device sends chains or indirect mbufs.
-    limit = std::min<uint32_t>(limit, rte_pktmbuf_data_room_size(pool) - RTE_PKTMBUF_HEADROOM);
     std::array<rte_mbuf*, max_fragments> room;
-    const int count = rte_ipv4_fragment_copy_nonseg_packet(packet, room.data(), room.size(), limit, pool);
-    if (count <= 0) return drop(packet, Drop::cannot_fragment);
+    const Burst fragments = make_fragments(packet, room, limit, pool);
+    if (fragments.empty()) return drop(packet, Drop::cannot_fragment);
     rte_pktmbuf_free(packet);
 
-    const Burst fragments = Burst{room}.first(count);
-    for (rte_mbuf* fragment : fragments) {
-        auto& ip = *reinterpret_cast<inet::Ipv4Header*>(header_of(fragment));
-        ip.checksum = inet::internet_checksum({header_of(fragment), ip.size()});
-        fragment->packet_type = RTE_PTYPE_L3_IPV4_EXT_UNKNOWN;
-    }
     std::array<const inet::Adjacency*, max_fragments> next_hops;
     next_hops.fill(next_hop);
     if (transmit(fragments, next_hops.data()) < fragments.size()) return drops.add(why_refused());
