@@ -9,6 +9,7 @@ sources += files(
   'message_socket.cpp',
   'record_ring.cpp',
   'ring_bundle.cpp',
+  'ring_writer.cpp',
   'shm_link.cpp',
   'shm_socket.cpp',
 )

@@ -38,7 +38,7 @@ public:
 private:
     std::unique_ptr<RingMemory> memory_ = std::make_unique_for_overwrite<RingMemory>();
     std::atomic<bool> broken_{false};
-    RingWriter writer_{*memory_, nullptr, broken_};
+    RingWriter writer_{*memory_, nullptr, broken_, RingWriter::Stores::cached};
     RingReader reader_{*memory_, nullptr, broken_};
 };
 

@@ -17,26 +17,6 @@ constexpr uint64_t rest_cycles = 8000;
 
 }  // namespace
 
-bool RingWriter::refresh(uint32_t needed) {
-    const uint32_t consumed = memory_->consumed.load(std::memory_order_acquire);
-    const uint32_t last_seen = limit_ - RingMemory::capacity;
-    if (consumed - last_seen > published_ - last_seen) {
-        broken_->store(true, std::memory_order_relaxed);
-        return false;
-    }
-    limit_ = consumed + RingMemory::capacity;
-    return needed <= limit_ - position_;
-}
-
-void RingWriter::inspect() {
-    for (uint32_t at = published_; at != position_;) {
-        const uint32_t size = packet_size_at(*memory_, at, position_);
-        if (size == 0) return broken_->store(true, std::memory_order_relaxed);
-        inspector_->outgoing({memory_->at(at), size + crcs_size});
-        at += record_size(size);
-    }
-}
-
 bool RingReader::refresh() {
     if (dead_ || (resting_until_ != 0 && rte_rdtsc() < resting_until_)) return false;
     resting_until_ = 0;
@@ -51,7 +31,7 @@ bool RingReader::refresh() {
     if (found >= busy_writer_bytes && found < backlog_bytes && inspector_ == nullptr)
         resting_until_ = rte_rdtsc() + rest_cycles;
     for (uint32_t offset = 0; offset < std::min(found, prefetch_distance); offset += 64)
-        __builtin_prefetch(memory_->at(position_ + offset));
+        rte_prefetch0(memory_->at(position_ + offset));
 
     if (inspector_ == nullptr) {
         limit_ = produced;
@@ -66,7 +46,7 @@ bool RingReader::refresh() {
 void RingReader::inspect(uint32_t produced) {
     constexpr uint32_t longest_run = 16 * 1024;
     while (limit_ != produced && limit_ - position_ < longest_run) {
-        const uint32_t size = packet_size_at(*memory_, limit_, produced);
+        const uint32_t size = packet_size_of(memory_->at(limit_), produced - limit_);
         if (size == 0) return give_up();
         const Bytes frame{memory_->at(limit_), size + crcs_size};
         if (!inspector_->is_intact(frame)) {

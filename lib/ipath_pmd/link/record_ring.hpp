@@ -1,6 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
+
+#include <rte_prefetch.h>
 
 #include "ipath/core/counters.hpp"
 #include "ipath/ipath_pmd/wire/headers.hpp"
@@ -33,60 +36,76 @@ constexpr uint32_t record_size(uint32_t packet_size) {
     return round_up<uint32_t>(packet_size + crcs_size, 16);
 }
 
-// The size of the packet at `position`, or 0 if it is impossible or does not end by `limit`.
-inline uint32_t packet_size_at(RingMemory& memory, uint32_t position, uint32_t limit) {
-    const uint16_t words =
-        *reinterpret_cast<const volatile uint16_t*>(memory.at(position) + offsetof(Lrh, words));
+// The size of a record's packet, or 0 if it is impossible or the record is longer than `room`.
+inline uint32_t packet_size_of(const uint8_t* record, uint32_t room) {
+    const uint16_t words = *reinterpret_cast<const volatile uint16_t*>(record + offsetof(Lrh, words));
     const uint32_t size = (__builtin_bswap16(words) & 0x7ffU) * 4 - icrc_size;
     const bool possible = size - min_packet_size <= max_packet_size - crcs_size - min_packet_size;
-    return possible && record_size(size) <= limit - position ? size : 0;
+    return possible && record_size(size) <= room ? size : 0;
 }
 
 class RingWriter {
 public:
-    RingWriter(RingMemory& memory, Inspector* inspector, std::atomic<bool>& broken)
-        : memory_{&memory}, inspector_{inspector}, broken_{&broken} {}
+    // Between cores that share no cache, taking lines back from the reader is several times slower than
+    // going through memory. A writer of large bursts that finds its reader that far away therefore builds
+    // records in a private buffer, and copies them out with non-temporal stores.
+    enum class Stores : uint8_t { adaptive, cached, streaming };
+
+    RingWriter(RingMemory& memory, Inspector* inspector, std::atomic<bool>& broken,
+               Stores stores = Stores::adaptive);
 
     [[nodiscard]] bool has_room(uint32_t packet_size) {
-        return record_size(packet_size) <= limit_ - position_ || refresh(record_size(packet_size));
+        const uint32_t size = record_size(packet_size);
+        return size <= window_end_ - cursor_ || size <= limit_ - position() || refresh(size);
     }
 
-    // Room for a packet, which the caller must fill before the next flush, or null if the ring is full.
+    // Room for a packet, which the caller must fill before the next push or flush, or null if the ring is
+    // full.
     [[nodiscard]] uint8_t* push(uint32_t packet_size) {
-        if (!has_room(packet_size)) [[unlikely]]
+        const uint32_t size = record_size(packet_size);
+        if (size > window_end_ - cursor_ && !open_window(packet_size)) [[unlikely]]
             return nullptr;
-        uint8_t* packet = memory_->at(position_);
-        position_ += record_size(packet_size);
-        prefetch_ahead();
-        return packet;
+        uint8_t* const record = cursor_;
+        cursor_ = record + size;
+        return record;
     }
 
     void flush() {
-        if (position_ == published_) return;
-        if (inspector_ != nullptr) [[unlikely]]
-            inspect();
-        published_ = position_;
-        memory_->produced.store(position_, std::memory_order_release);
+        if (position() != published_) publish();
     }
 
 private:
-    // Takes ownership of lines before we store to them, since the reader still has them from the last lap.
-    void prefetch_ahead() const {
-        constexpr uint32_t distance = 4096;
-        const uint8_t* ahead = memory_->at(position_ + distance);
-        __builtin_prefetch(ahead, 1);
-        __builtin_prefetch(ahead + 64, 1);
-    }
+    struct alignas(64) Staging {
+        static constexpr uint32_t window = 8192;
+        // With the part of a line that comes before it, and of another after.
+        std::array<uint8_t, window + 128> bytes;
+    };
 
+    [[nodiscard]] uint32_t position() const { return window_position_ + uint32_t(cursor_ - window_); }
+    bool open_window(uint32_t packet_size);
+    void finish_records();
+    void publish();
     bool refresh(uint32_t needed);
-    void inspect();
+    uint32_t read_consumed();
 
-    RingMemory* memory_;
-    uint32_t position_ = 0;
-    uint32_t limit_ = RingMemory::capacity;
+    // Records go into a window, which is a stretch of the ring or of the staging buffer. Those before
+    // `window_` are finished.
+    uint8_t* cursor_;
+    uint8_t* window_end_;
+    uint8_t* window_;
+    uint32_t window_position_ = 0;
     uint32_t published_ = 0;
+    uint32_t limit_;
+    uint32_t last_burst_ = 0;
+    uint32_t prefetched_ = 0;
+    Stores stores_;
+    bool staged_ = false;
+    bool needs_fence_ = false;
+    uint8_t distance_ = 0;
+    RingMemory* memory_;
     Inspector* inspector_;
     std::atomic<bool>* broken_;
+    std::unique_ptr<Staging> staging_;
 };
 
 // What a consumer says of each packet that it is shown.
@@ -112,16 +131,14 @@ public:
         uint32_t position = position_;
         Verdict verdict = Verdict::more;
         while (verdict == Verdict::more && position != limit) {
-            const uint32_t size = packet_size_at(memory, position, limit);
+            const uint32_t size = packet_size_of(memory.at(position), limit - position);
             if (size == 0) [[unlikely]] {
                 give_up();
                 return Verdict::later;
             }
             // Lines past the limit are the writer's, and touching them would slow it down.
-            if (limit - position > prefetch_distance + 128) {
-                __builtin_prefetch(memory.at(position + prefetch_distance));
-                __builtin_prefetch(memory.at(position + prefetch_distance) + 64);
-            }
+            if (limit - position > prefetch_distance + record_size(size) + 64)
+                prefetch(memory.at(position + prefetch_distance), size);
             verdict = consume(Bytes{memory.at(position), size});
             if (verdict != Verdict::later) position += record_size(size);
         }
@@ -135,10 +152,16 @@ public:
     [[nodiscard]] bool is_drained() const;
 
 private:
-    static constexpr uint32_t prefetch_distance = 2048;
+    static constexpr uint32_t prefetch_distance = 4096;
     // Every store to `consumed` costs a full writer a cache miss.
     static constexpr uint32_t release_step = 32 * 1024;
 
+    // Not __builtin_prefetch: g++ takes a function of nothing else to have no effect, and drops its calls.
+    static void prefetch(const uint8_t* from, uint32_t size) {
+        rte_prefetch0(from);
+        rte_prefetch0(from + 64);
+        for (uint32_t offset = 128; offset < size; offset += 64) rte_prefetch0(from + offset);
+    }
     void release() {
         released_ = position_;
         memory_->consumed.store(position_, std::memory_order_release);

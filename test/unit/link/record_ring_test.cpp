@@ -12,9 +12,11 @@
 namespace ipath::test {
 namespace {
 
+using Stores = RingWriter::Stores;
+
 struct Ring {
-    explicit Ring(Inspector* inspector = nullptr)
-        : writer{*memory, inspector, broken}, reader{*memory, inspector, broken} {}
+    explicit Ring(Stores stores = Stores::adaptive, Inspector* inspector = nullptr)
+        : writer{*memory, inspector, broken, stores}, reader{*memory, inspector, broken} {}
 
     std::vector<std::vector<uint8_t>> read_all() {
         std::vector<std::vector<uint8_t>> packets;
@@ -32,23 +34,29 @@ struct Ring {
     RingReader reader;
 };
 
-TEST(RecordRing, CarriesEveryPacketInOrderBetweenThreadsOverManyLaps) {
+using EitherStores = testing::TestWithParam<Stores>;
+INSTANTIATE_TEST_SUITE_P(RecordRing, EitherStores,
+                         testing::Values(Stores::adaptive, Stores::cached, Stores::streaming));
+
+TEST_P(EitherStores, CarriesEveryPacketInOrderBetweenThreadsOverManyLaps) {
     constexpr uint32_t total = 30'000;
-    Ring ring;
+    Ring ring{GetParam()};
     const std::jthread producer{[&] {
         for (uint32_t number = 0; number < total; ++number) {
             for (const auto packet = numbered_packet(number); !push(ring.writer, packet);)
                 std::this_thread::yield();
-            ring.writer.flush();
+            // Bursts of one packet to a few dozen.
+            if (number % (1 + number / 64 % 60) == 0) ring.writer.flush();
         }
+        ring.writer.flush();
     }};
     for (uint32_t next = 0; next < total; std::this_thread::yield())
         for (const auto& packet : ring.read_all()) EXPECT_EQ(packet, numbered_packet(next++));
     EXPECT_FALSE(ring.broken);
 }
 
-TEST(RecordRing, AFullRingRefusesPacketsAndLosesNone) {
-    Ring ring;
+TEST_P(EitherStores, AFullRingRefusesPacketsAndLosesNone) {
+    Ring ring{GetParam()};
     uint32_t accepted = 0;
     while (push(ring.writer, numbered_packet(accepted))) ++accepted;
     ring.writer.flush();
@@ -69,10 +77,10 @@ TEST(RecordRing, APacketLeftForLaterIsShownAgain) {
     EXPECT_EQ(ring.read_all(), std::vector(1, numbered_packet(1)));
 }
 
-TEST(RecordRing, ADamagedPacketIsSkippedAndCountedWhenThereAreCrcs) {
+TEST_P(EitherStores, ADamagedPacketIsSkippedAndCountedWhenThereAreCrcs) {
     Inspector inspector;
     inspector.use_crcs(true);
-    Ring ring{&inspector};
+    Ring ring{GetParam(), &inspector};
     for (const uint32_t number : {1, 2, 3}) push(ring.writer, numbered_packet(number));
     ring.writer.flush();
     ring.memory->records[record_size(numbered_packet(1).size()) + 40] ^= 1;
