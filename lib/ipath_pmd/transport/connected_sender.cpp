@@ -1,17 +1,11 @@
 #include "ipath/ipath_pmd/transport/connected_queues.hpp"
+#include "ipath/ipath_pmd/transport/usual_send.hpp"
 
 namespace ipath {
 namespace {
 
 // A look at the responses costs a cache miss, which need not be paid in every burst.
 constexpr Duration listen_interval = 10us;
-
-// The headers of an RC Send with no GRH, and the tag.
-struct LocalSend {
-    Lrh lrh;
-    Bth bth;
-    PayloadTag tag;
-};
 
 }  // namespace
 
@@ -52,7 +46,7 @@ void SoftConnectedSender::listen() {
 size_t SoftConnectedSender::send_run(ConnectionQp& qp, Burst packets, const ConnectedDeparture* departures) {
     qp.note_activity();
     const Engine::Way way = qp.may_send() ? engine_.way_for_requests(qp) : Engine::Way{};
-    if (qp.requester().load() > way.window / 2) [[unlikely]]
+    if (qp.requester().bytes_in_flight() > way.window / 2) [[unlikely]]
         listen();
     size_t taken = 0;
     while ((taken += bypass(qp, way, packets.subspan(taken), departures + taken)) < packets.size() &&
@@ -67,9 +61,7 @@ size_t SoftConnectedSender::bypass(ConnectionQp& qp, const Engine::Way& way, Bur
     if (way.ring == nullptr || packets.empty() || qp.state() != IBV_QPS_RTS) return 0;
     const HeaderTemplate& headers = qp.route().headers;
     const int32_t room = headers.is_global() ? 0 : qp.requester().room_to_bypass(way.window);
-    LocalSend prebuilt{.lrh = headers.lrh(), .bth = headers.bth()};
-    prebuilt.bth.opcode = opcode_of(Service::rc, Operation::send_only);
-    const auto words = std::bit_cast<std::array<uint64_t, 3>>(prebuilt);
+    const UsualSendWriter writer{headers};
     const uint32_t frame_header = frame_header_;
     const uint32_t max_body = std::min<uint32_t>(max_body_, qp.mtu() - sizeof(PayloadTag));
     const uint32_t first_psn = qp.requester().next_psn().value();
@@ -84,21 +76,16 @@ size_t SoftConnectedSender::bypass(ConnectionQp& qp, const Engine::Way& way, Bur
         if (body > max_body || packet->data_len != packet->pkt_len) [[unlikely]]
             break;
         const uint8_t* data = rte_pktmbuf_mtod_offset(packet, const uint8_t*, frame_header);
-        const uint32_t size = sizeof(LocalSend) + round_up(body, 4);
+        const uint32_t size = UsualSendWriter::packet_size(sizeof(PayloadTag) + body);
         uint8_t* record = ring.push(size);
         if (record == nullptr) [[unlikely]]
             break;
         sent.note(packet);
         bytes += int32_t(record_size(size));
 
-        store(record + size - 4, uint32_t{0});
-        std::memcpy(record, words.data(), 2 * sizeof(uint64_t));
-        auto& written = *reinterpret_cast<LocalSend*>(record);
-        written.lrh.words = uint16_t((size + icrc_size) / 4);
-        written.bth.flags = uint8_t(Bth::migrated_bit | (-body & 3) << Bth::pad_shift);
-        store(&written.bth.ack_request, __builtin_bswap32(1U << 31 | Psn{first_psn + count}.value()));
-        written.tag = departures[count].tag;
-        copy_payload(record + sizeof written, data, body);
+        uint8_t* payload = writer.write(record, sizeof(PayloadTag) + body, first_psn + count);
+        store(payload, departures[count].tag);
+        copy_payload(payload + sizeof(PayloadTag), data, body);
     }
     if (count == 0) return 0;
     qp.requester().bypassed(count, bytes);

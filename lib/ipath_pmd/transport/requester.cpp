@@ -3,6 +3,7 @@
 #include "ipath/ipath_pmd/transport/engine.hpp"
 #include "ipath/ipath_pmd/transport/packet_copy.hpp"
 #include "ipath/ipath_pmd/transport/soft_domain.hpp"
+#include "ipath/ipath_pmd/transport/usual_send.hpp"
 
 // The requester's sending side: requests become packets.
 namespace ipath {
@@ -139,12 +140,50 @@ bool Requester::send_fetch(RingWriter& ring, PostedWork& work) {
     if (is_read) {
         store(at, Reth{work.remote_address + offset, work.remote_key, work.length - offset});
     } else {
-        const auto operands = ipath::load<PostedWork::Atomic>(work.tail());
+        const auto operands = load<PostedWork::Atomic>(work.tail());
         store(at, AtomicEth{work.remote_address, work.remote_key, operands.swap_or_add, operands.compare});
     }
     load_ += record_size(headers.packet_size(rest)) + work.length - offset;
     next_psn_ = work.end;
     return true;
+}
+
+// Starts and sends a run of plain RC sends of one piece and one packet, and stops at anything else.
+[[gnu::noinline]] void Requester::send_usual(RingWriter& ring, uint32_t posted, uint32_t enough) {
+    const UsualSendWriter writer{qp_.route().headers};
+    const Regions& regions = qp_.regions();
+    const uint32_t mtu = qp_.mtu();
+    const uint32_t first = next_;
+    const uint32_t end = first + uint32_t(std::clamp<int64_t>(credits_, 0, posted - first));
+    const uint32_t index_to_psn = next_psn_ - first;
+    uint32_t load = load_;
+
+    uint32_t index = first;
+    for (; index != end && load < enough; ++index) {
+        PostedWork& work = as_posted(queue_[index]);
+        const uint32_t length = work.length;
+        const unsigned kind = work.flags & ~SendWork::signalled;
+        const uint8_t* data = work.tail();
+        if (kind == SendWork::takes_receive && work.piece_count == 1) [[likely]] {
+            const ibv_sge& piece = work.pieces()[0];
+            if (!regions.allows(piece.lkey, piece.addr, length, 0)) break;
+            data = bytes_at(piece.addr);
+        } else if (kind != (SendWork::takes_receive | SendWork::is_inline)) {
+            break;
+        }
+        const uint32_t size = UsualSendWriter::packet_size(length);
+        uint8_t* record = length <= mtu ? ring.push(size) : nullptr;
+        if (record == nullptr) [[unlikely]]
+            break;
+        load += record_size(size);
+        work.end = index + index_to_psn + 1;
+        ipath::copy_payload(writer.write(record, length, index + index_to_psn), data, length);
+    }
+    next_ = started_ = index;
+    next_psn_ = index + index_to_psn;
+    load_ = load;
+    credits_ -= index - first;
+    receives_taken_ += index - first;
 }
 
 Visit Requester::transmit(RingWriter* ring, uint32_t window) {
@@ -161,6 +200,9 @@ Visit Requester::transmit(RingWriter* ring, uint32_t window) {
     const uint32_t load_before = load_;
     const uint32_t enough = std::min(window, load_ + bytes_per_visit);
     bool refused = ring == nullptr;  // RC then waits for a way, until its retries run out.
+    if (!refused && next_ == started_ && retains_ && completions_ != nullptr &&
+        !qp_.route().headers.is_global())
+        send_usual(*ring, posted, enough);
     while (!refused && next_ != posted && load_ < enough) {
         SendWork& work = queue_[next_];
         if (next_ == started_ && !start(work)) break;

@@ -36,6 +36,7 @@ public:
     [[nodiscard]] bool has_unsent() const { return next_ != queue_.posted(); }
     [[nodiscard]] bool is_draining() const { return queue_.done() != started_ || unacked_ != next_psn_; }
     [[nodiscard]] Psn next_psn() const { return Psn{next_psn_}; }
+    [[nodiscard]] uint32_t bytes_in_flight() const { return load_; }
     [[nodiscard]] Instant deadline() const { return deadline_; }
 
     void start_at(Psn psn) { next_psn_ = unacked_ = highest_ = psn.value(); }
@@ -56,11 +57,12 @@ public:
     [[nodiscard]] int32_t room_to_bypass(uint32_t window) const {
         return retains_ || !queue_.empty() ? 0 : int32_t(window - load_);
     }
-    [[nodiscard]] uint32_t load() const { return load_; }
+
     void bypassed(uint32_t packets, uint32_t bytes);
 
 private:
     // Sending, in requester.cpp.
+    void send_usual(RingWriter& ring, uint32_t posted, uint32_t enough);
     bool start(SendWork& work);
     bool send_data(RingWriter& ring, SendWork& work, uint32_t window);
     bool send_fetch(RingWriter& ring, PostedWork& work);

@@ -220,8 +220,8 @@ TEST(Soak, NoneOfAMillionOperationsFailsAtOneFaultInAThousand) {
     EXPECT_GT(totals.retries, 1000U);
 }
 
-TEST(Soak, AMillionOperationsAreExactOrFailOnceAtUpToTenPercent) {
-    for (const auto& [chance, operations] : {std::pair{0.01, 500'000U}, {0.03, 300'000U}, {0.1, 200'000U}}) {
+TEST(Soak, AMillionOperationsAreExactOrFailOnceAtTenPercent) {
+    for (const auto& [chance, operations] : {std::pair{0.01, 100'000U}, {0.1, 1'000'000U}}) {
         const Totals totals = soak(chosen_seed(), chance, operations);
         EXPECT_GT(totals.succeeded, operations * 9 / 10);
         EXPECT_GT(totals.retries, operations * chance / 2);
