@@ -135,7 +135,8 @@ class Testpmd(DpdkProcess):
     """Stock dpdk-testpmd at its prompt, with its ports started. It forwards after command("start")."""
 
     __test__ = False  # For pytest, which goes by the name.
-    PROMPT = "testpmd> "
+    # It is written a byte at a time, so what other threads print can land inside it.
+    PROMPT = r"(?:ipath: [^\n]*\n|\nPort \d+: [^\n]* event\n)*".join("testpmd> ")
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """The harness keeps its promises, on which the other tests' verdicts rest."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,12 @@ def test_testpmd_and_telemetry_agree(lab):
     testpmd.command("stop")
     assert f"RX-packets: {testpmd.stats()['ipackets']} " in testpmd.command("show port stats 0")
     assert testpmd.stop().status == 0
+
+
+def test_a_prompt_is_seen_through_what_other_threads_print():
+    torn = "tipath: net_ipoib0 is up: LID 2\n\nPort 0: link state change event\nestpmd> "
+    assert re.search(Testpmd.PROMPT, torn)
+    assert not re.search(Testpmd.PROMPT, "testpmd: create a new mbuf pool\n")
 
 
 @pytest.mark.root
