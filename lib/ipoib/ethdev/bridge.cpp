@@ -27,7 +27,8 @@ Bridge::Bridge(std::shared_ptr<Port> port, const Settings& settings, const Queue
                   [this](Bytes frame) {
                       if (!rx_.empty()) rx_.front()->inject(frame);
                   }},
-      changes_{engine_.on_change([this] { update_rx_queues(); })} {
+      changes_{engine_.on_change([this] { update_rx_queues(); })},
+      advisor_{engine_.loop(), settings.name, [this](Tally& tally) { report(tally); }} {
     for (const auto& queue : queues.rx)
         rx_.push_back(
             make_on_socket<RxQueue>(queue.socket, engine_, rx_.size(), queues, translator_.aliases()));

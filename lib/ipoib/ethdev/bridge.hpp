@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ipath/ipoib/ethdev/advisor.hpp"
 #include "ipath/ipoib/ethdev/rx_queue.hpp"
 #include "ipath/ipoib/ethdev/too_big_errors.hpp"
 #include "ipath/ipoib/ethdev/tx_queue.hpp"
@@ -37,6 +38,7 @@ private:
     std::vector<OnSocket<TxQueue>> tx_;
     std::optional<TooBigErrors> too_big_errors_;
     Subscription changes_;
+    Advisor advisor_;
 };
 
 }  // namespace ipoib::ethdev

@@ -13,6 +13,7 @@ endif
 
 net_ipoib = shared_library('rte_net_ipoib',
   files(
+    'advisor.cpp',
     'aliases.cpp',
     'arguments.cpp',
     'bridge.cpp',

@@ -5,6 +5,7 @@
 #include <rte_gro.h>
 #include <rte_tcp.h>
 
+#include "ipath/core/temporary_folder.hpp"
 #include "ipath/inet/arp.hpp"
 #include "ipath/inet/nd.hpp"
 #include "ipath/inet/steering.hpp"
@@ -12,7 +13,6 @@
 #include "ipath/ipoib/ethdev/snooping.hpp"
 
 #include "host.hpp"
-#include "ipath/core/temporary_folder.hpp"
 
 namespace ipoib::ethdev {
 namespace {
@@ -184,6 +184,19 @@ TEST_F(Ethdev, RefusesAWrongArgumentInOneLine) {
         EXPECT_THAT(log.lines_with("ipath"), ElementsAre(AllOf(HasSubstr("net_ipoib9"), HasSubstr(says))));
         EXPECT_EQ(rte_eth_dev_count_total(), 0);
     }
+}
+
+TEST_F(Ethdev, SaysWhichArgumentIsMissingWhenFramesHaveNowhereToGo) {
+    Log log;
+    plug(",ip=198.18.1.1/24", "");
+    start();
+    a->send(frame(stock_peer, udp(one, two, 50)));
+    b->send(frame(stock_peer, udp(two, one, 50)));
+    EXPECT_TRUE(eventually([&] { return log.lines_with(" drops ").size() == 2; }));
+    EXPECT_THAT(log.lines_with("net_ipoib0 drops "), ElementsAre(HasSubstr("add a gateway=")));
+    EXPECT_THAT(log.lines_with("net_ipoib1 drops "), ElementsAre(HasSubstr("give the port an ip=")));
+    a.reset();  // The control thread must not outlive the log.
+    b.reset();
 }
 
 TEST_F(Ethdev, CarriesAGeneratorsTrafficWithNoLossFromTheFirstPacket) {

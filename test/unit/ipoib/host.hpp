@@ -90,9 +90,11 @@ public:
     }
 
     std::vector<std::string> lines_with(const std::string& words) {
+        flockfile(stream_);  // A control thread may be logging.
         std::ignore = fflush(stream_);
-        std::vector<std::string> lines;
         std::istringstream text{std::string{text_, size_}};
+        funlockfile(stream_);
+        std::vector<std::string> lines;
         for (std::string line; std::getline(text, line);)
             if (line.find(words) != std::string::npos) lines.push_back(line);
         return lines;
