@@ -57,6 +57,12 @@ void check_gateway(const IpAddress& gateway, const std::vector<inet::Prefix>& ad
     if (std::ranges::none_of(addresses, reaches))
         throw SetupError{fmt::format("gateway={}: it is in no subnet of this port", to_string(gateway)),
                          "add an ip= whose prefix contains it"};
+    const auto is_ours = [&](const inet::Prefix& own) {
+        return gateway == own.address || gateway == directed_broadcast(own);
+    };
+    if (!is_host_address(gateway) || std::ranges::any_of(addresses, is_ours))
+        throw SetupError{fmt::format("gateway={}: it is not another host's address", to_string(gateway)),
+                         "name a router on the link"};
 }
 
 }  // namespace

@@ -178,6 +178,8 @@ TEST_F(Ethdev, RefusesAWrongArgumentInOneLine) {
              {link + ",mac=01:00:00:00:00:01", "unicast"},
              {link + ",crc=maybe", "crc=maybe: "},
              {link + ",mtu=1500,mtu=1400", "twice"},
+             {link + ",ip=198.18.0.1/24,gateway=198.18.0.1", "not another host's"},
+             {link + ",ip=198.18.0.1/24,gateway=198.18.0.255", "not another host's"},
              {link + ",ip=198.18.0.1/24,gateway=198.18.1.1", "add an ip="}}) {
         Log log;
         EXPECT_NE(rte_vdev_init("net_ipoib9", arguments.c_str()), 0) << arguments;
