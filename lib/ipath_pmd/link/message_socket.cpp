@@ -7,7 +7,6 @@
 namespace ipath {
 namespace {
 
-constexpr size_t largest_message = 8192;
 constexpr unsigned messages_per_turn = 256;
 
 // A message's header, with room for one descriptor.
@@ -47,12 +46,13 @@ MessageSocket::MessageSocket(ControlLoop& loop, FileDescriptor socket, Events ev
 }
 
 void MessageSocket::send(std::vector<uint8_t> message, FileDescriptor attached) {
+    backlog_bytes_ += message.size();
     backlog_.push_back({std::move(message), std::move(attached)});
     if (backlog_.size() == 1) flush();
 }
 
 void MessageSocket::flush() {
-    for (; !backlog_.empty(); backlog_.pop_front()) {
+    for (; !backlog_.empty(); backlog_bytes_ -= backlog_.front().message.size(), backlog_.pop_front()) {
         Envelope envelope{backlog_.front().message};
         envelope.attach(backlog_.front().attached);
         if (sendmsg(socket_.get(), &envelope.header, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) continue;

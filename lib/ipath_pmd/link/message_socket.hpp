@@ -16,11 +16,14 @@ public:
         std::function<void()> closed;
     };
 
+    static constexpr size_t largest_message = 8192;
+
     MessageSocket(ControlLoop& loop, FileDescriptor socket, Events events);
 
     void send(std::vector<uint8_t> message, FileDescriptor attached = {});
     // Messages that the peer has no room for yet.
     [[nodiscard]] size_t backlog() const { return backlog_.size(); }
+    [[nodiscard]] size_t backlog_bytes() const { return backlog_bytes_; }
 
 private:
     struct Queued {
@@ -36,6 +39,7 @@ private:
     FileDescriptor socket_;
     std::shared_ptr<Events> events_;
     std::deque<Queued> backlog_;
+    size_t backlog_bytes_ = 0;
     std::optional<ControlLoop::Wait> waiting_for_;
     Subscription watch_;
 };

@@ -9,15 +9,17 @@ namespace {
 constexpr Duration tend_interval = 50ms;
 // Enough for the messages of ten thousand connections that are all made at once.
 constexpr size_t max_frame_backlog = 32768;
+constexpr size_t max_frame_backlog_bytes = size_t{16} << 20;
 // Past this, the peer is asking for rings without reading the answers.
 constexpr size_t max_backlog = 2 * max_frame_backlog;
 
-// A message is one of these bytes and a body.
-enum class Kind : uint8_t { hello, mesh, frame };
+// A message is one of these bytes and a body. That of `frames` is a run of sizes, each before its frame.
+enum class Kind : uint8_t { hello, mesh, frames };
+using FrameSize = uint16_t;
 
 struct Hello {
     // The last byte changes with the layout of messages or rings.
-    static constexpr std::array<char, 8> our_protocol{'i', 'p', 'a', 't', 'h', 's', 'm', '1'};
+    static constexpr std::array<char, 8> our_protocol{'i', 'p', 'a', 't', 'h', 's', 'm', '2'};
 
     std::array<char, 8> protocol = our_protocol;
     BigEndian<Guid> guid;
@@ -54,6 +56,7 @@ void ShmLink::start() {
 void ShmLink::stop() {
     tender_.cancel();
     listener_.reset();
+    send_frames();
     socket_.reset();
     if (std::exchange(peer_, std::nullopt)) mesh().detach_peer();
     why_down_ = "the port is stopped";
@@ -91,7 +94,7 @@ void ShmLink::greet(FileDescriptor socket) {
         hang_up(peer_ ? "the other end of " + options_.path + " has gone; start it again"
                       : options_.path + " already has two ends; run ipath-fabric there to connect more");
     };
-    socket_ = std::make_unique<MessageSocket>(
+    socket_ = std::make_shared<MessageSocket>(
         loop_, std::move(socket), MessageSocket::Events{std::bind_front(&ShmLink::hear, this), closed});
     const Hello hello{.guid = options_.guid, .is_switch = uint8_t(is_switch_), .crc = uint8_t(options_.crc)};
     socket_->send(message(Kind::hello, bytes_of(hello)));
@@ -101,11 +104,22 @@ void ShmLink::hear(Bytes message, const FileDescriptor& attached) {
     const auto kind = Kind(message.front());
     const Bytes body = message.subspan(1);
     if (!peer_) return hear_hello(kind == Kind::hello ? body : Bytes{});
-    if (kind == Kind::frame) return deliver(body);
+    if (kind == Kind::frames) return hear_frames(body);
     if (kind != Kind::mesh || body.size() != sizeof(MeshMessage))
         return reset("the peer sent an unknown message");
     if (socket_->backlog() > max_backlog) return reset("the peer does not read its messages");
     mesh().hear(load<MeshMessage>(body.data()), attached);
+}
+
+void ShmLink::hear_frames(Bytes body) {
+    // A frame's receiver may close the socket, or end this link.
+    for (const std::weak_ptr open = socket_; !body.empty() && !open.expired();) {
+        if (body.size() < sizeof(FrameSize) || body.size() - sizeof(FrameSize) < load<FrameSize>(body.data()))
+            return count(LinkCounter::rx_drop_bad_frame);
+        const Bytes frame = body.subspan(sizeof(FrameSize), load<FrameSize>(body.data()));
+        body = body.subspan(sizeof(FrameSize) + frame.size());
+        deliver(frame);
+    }
 }
 
 void ShmLink::hear_hello(Bytes body) {
@@ -120,14 +134,26 @@ void ShmLink::hear_hello(Bytes body) {
     has_met_switch_ = peer_->is_switch;
     inspector().use_crcs(options_.crc || hello->crc != 0);
     attach_mesh([this](const MeshMessage& news, FileDescriptor memfd) {
+        send_frames();
         socket_->send(message(Kind::mesh, bytes_of(news)), std::move(memfd));
     });
     announce_change();
 }
 
 void ShmLink::transmit(Bytes frame) {
-    if (socket_->backlog() >= max_frame_backlog) return count(LinkCounter::tx_drop_control_backlog);
-    socket_->send(message(Kind::frame, frame));
+    if (socket_->backlog() >= max_frame_backlog || socket_->backlog_bytes() >= max_frame_backlog_bytes)
+        return count(LinkCounter::tx_drop_control_backlog);
+    const size_t size = sizeof(FrameSize) + frame.size();
+    if (sizeof(Kind) + frames_.size() + size > MessageSocket::largest_message) send_frames();
+    if (!frame_sender_.pending()) frame_sender_.start();
+    frames_.resize(frames_.size() + size);
+    store(&frames_[frames_.size() - size], FrameSize(frame.size()));
+    std::ranges::copy(frame, frames_.end() - std::ssize(frame));
+}
+
+void ShmLink::send_frames() {
+    if (socket_ && !frames_.empty()) socket_->send(message(Kind::frames, frames_));
+    frames_.clear();
 }
 
 void ShmLink::reset(const std::string& cause) {
@@ -138,6 +164,7 @@ void ShmLink::reset(const std::string& cause) {
 
 void ShmLink::hang_up(const std::string& cause) {
     socket_.reset();
+    frames_.clear();
     why_down_ = cause;
     if (!is_switch_) tender_.start(tend_interval);
     const bool was_up = std::exchange(peer_, std::nullopt).has_value();

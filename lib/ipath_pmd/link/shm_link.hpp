@@ -20,6 +20,7 @@ public:
     ShmLink(ControlLoop& loop, Options options);
     // A switch's end, for one connection from its ShmListener. Once down, it stays down.
     ShmLink(ControlLoop& loop, Options options, FileDescriptor accepted);
+    ~ShmLink() override { send_frames(); }
 
     void start() override;
     void stop() override;
@@ -40,6 +41,8 @@ private:
     void find_peer();
     void greet(FileDescriptor socket);
     void hear(Bytes message, const FileDescriptor& attached);
+    void hear_frames(Bytes body);
+    void send_frames();
     void hear_hello(Bytes body);
     void hang_up(const std::string& cause);
 
@@ -49,10 +52,13 @@ private:
     bool has_met_switch_ = false;
     FileDescriptor accepted_;
     std::unique_ptr<ShmListener> listener_;
-    std::unique_ptr<MessageSocket> socket_;
+    std::shared_ptr<MessageSocket> socket_;
     std::optional<Peer> peer_;
     std::string why_down_ = "the port is stopped";
     Timer tender_;
+    // The frames of one turn share messages, as a system call costs more than all else that a MAD does.
+    std::vector<uint8_t> frames_;
+    Timer frame_sender_{loop_, [this] { send_frames(); }};
 };
 
 }  // namespace ipath
