@@ -26,22 +26,12 @@ ibv_rate rate_of(const ibv_port_attr& port) {
     return mbps_to_ibv_rate(int(lanes.at(port.active_width) * lane_mbps.at(port.active_speed)));
 }
 
-std::shared_ptr<Device> open_infiniband(ControlLoop& loop, const PortName& name) {
+std::shared_ptr<Device> open_device(ControlLoop& loop, const PortName& name) {
     auto device = Device::open(loop, name.device);
     const unsigned ports = device->limits().phys_port_cnt;
     if (name.number > ports)
         throw SetupError{fmt::format("{} has no port {}", name.device, name.number),
                          fmt::format("it has {}, counted from 1", ports), ENODEV};
-    ibv_port_attr port{};
-    if (const int code = ibv_query_port(device->context(), name.number, &port))
-        throw device->refusal(code, fmt::format("query port {}", name.number));
-    if (port.link_layer == IBV_LINK_LAYER_ETHERNET)
-        throw SetupError{fmt::format("port {} of {} is in Ethernet mode, and IPoIB needs InfiniBand",
-                                     name.number, name.device),
-                         fmt::format("use it as an ordinary DPDK port, or change its mode (on ConnectX: "
-                                     "`mstconfig -d PCI_ADDRESS set LINK_TYPE_P{}=IB`, and reboot)",
-                                     name.number),
-                         EPROTONOSUPPORT};
     return device;
 }
 
@@ -49,9 +39,8 @@ class VerbsPort final : public Port {
 public:
     VerbsPort(ControlLoop& loop, const PortName& name)
         : Port{loop, fmt::format("verbs:{}/{}", name.device, name.number)},
-          device_{open_infiniband(loop, name)},
+          device_{open_device(loop, name)},
           number_{name.number},
-          mads_{*this, name.device, name.number},
           kernel_groups_{*this, [this] { raise(PortEvent::client_reregister); }},
           query_{loop, [this] { refresh(Tables::keep); }} {
         const auto first = query(Tables::read);
@@ -67,6 +56,7 @@ public:
         if (device_->removed())
             return name() + " has been removed or has failed; restart this program once ibv_devices lists it";
         if (attributes_.state == IBV_PORT_ACTIVE) return {};
+        if (is_ethernet_) return name() + " has no link; bring its kernel interface up, and check the cable";
         if (attributes_.state != IBV_PORT_DOWN)
             return name() +
                    " has a link, but no subnet manager has made it Active; start opensm on one host of "
@@ -77,14 +67,20 @@ public:
         return name() + " has no link; check the cable and the port at its other end, with ibstat";
     }
 
-    void report(Tally& tally) const override { mads_.report(tally); }
+    void report(Tally& tally) const override {
+        if (mads_) mads_->report(tally);
+    }
     Subscription enable() override { return {}; }
     [[nodiscard]] bool offloads_checksums() const override { return device_->offloads_datagram_checksums(); }
 
     std::unique_ptr<MadAgent> open_agent(MadAgent::Options options) override {
-        return mads_.open_agent(std::move(options));
+        require_infiniband();
+        // Only now, so that verbs and the RDMA CM need no access to the umad node.
+        if (!mads_) mads_.emplace(*this, device_->name(), number_);
+        return mads_->open_agent(std::move(options));
     }
     std::unique_ptr<DatagramChannel> open_datagram(const DatagramOptions& options) override {
+        require_infiniband();
         return open_datagram_channel(*this, *device_, number_, options);
     }
     std::unique_ptr<ConnectedChannel> open_connected(const ConnectedOptions& options) override {
@@ -102,11 +98,22 @@ private:
     // Each entry of a table is a system call.
     enum class Tables : uint8_t { keep, read };
 
+    void require_infiniband() const {
+        if (!is_ethernet_) return;
+        throw SetupError{fmt::format("port {} of {} is in Ethernet mode, and IPoIB needs InfiniBand", number_,
+                                     device_->name()),
+                         fmt::format("use it as an ordinary DPDK port, or change its mode (on ConnectX: "
+                                     "`mstconfig -d PCI_ADDRESS set LINK_TYPE_P{}=IB`, and reboot)",
+                                     number_),
+                         EPROTONOSUPPORT};
+    }
+
     std::optional<PortAttributes> query(Tables tables) {
         ibv_context* context = device_->context();
         ibv_port_attr port{};
         if (ibv_query_port(context, number_, &port) != 0 || port.gid_tbl_len < 1) return std::nullopt;
         physical_state_ = port.phys_state;
+        is_ethernet_ = port.link_layer == IBV_LINK_LAYER_ETHERNET;
         PortAttributes now{.state = port.state == IBV_PORT_ACTIVE_DEFER ? IBV_PORT_ACTIVE : port.state,
                            .node_guid = Guid{be64toh(device_->limits().node_guid)},
                            .lid = port.lid == raw(Lid::permissive) ? Lid::none : Lid{port.lid},
@@ -183,7 +190,8 @@ private:
     uint8_t number_;
     PortAttributes attributes_;
     uint8_t physical_state_ = 0;
-    MadFile mads_;
+    bool is_ethernet_ = false;
+    std::optional<MadFile> mads_;
     KernelGroups kernel_groups_;
     Timer query_;
     Subscription events_;

@@ -15,7 +15,8 @@ struct PortName {
     uint8_t number;
 };
 
-// An InfiniBand port of a real adapter, which need not be up yet. Throws a SetupError.
+// A port of a real adapter, which need not be up yet. Throws a SetupError. One in Ethernet mode (RoCE or
+// iWARP) has classic verbs, and refuses MAD agents and datagram channels.
 std::unique_ptr<Port> open_port(ControlLoop& loop, const PortName& name);
 
 }  // namespace ipath::verbs

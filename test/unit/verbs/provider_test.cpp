@@ -347,9 +347,13 @@ TEST(SetUp, EachFaultHasItsCauseAndRemedy) {
     for (const char* name : {"", "mock0", "/1", "mock0/", "mock0/0", "mock0/1x", "mock0/257"})
         EXPECT_THAT(opening(name), fails_with("names no port", "verbs:mlx5_0/1"));
     adapter.ports[1].attributes.link_layer = IBV_LINK_LAYER_ETHERNET;
-    EXPECT_THAT(opening("mock0/2"), fails_with("Ethernet mode", "LINK_TYPE_P2=IB"));
+    const auto managing = [&](const char* name) {
+        return [&, name] { verbs::open_port(loop, verbs::PortName::parse(name))->open_agent({}); };
+    };
+    EXPECT_NO_THROW(opening("mock0/2")());
+    EXPECT_THAT(managing("mock0/2"), fails_with("Ethernet mode", "LINK_TYPE_P2=IB"));
     adapter.umad_error = EACCES;
-    EXPECT_THAT(opening("mock0/1"), fails_with("Permission denied", "access to /dev/infiniband/umad"));
+    EXPECT_THAT(managing("mock0/1"), fails_with("Permission denied", "access to /dev/infiniband/umad"));
     EXPECT_THAT(adapter.violations, IsEmpty());
 }
 
