@@ -80,8 +80,11 @@ public:
         if (!engine_.carrier().is_up() || !model)
             throw SetupError{"the interface is down: " + engine_.carrier().why_down(), {}, ENETDOWN};
         model->qkey = qkey(ipoib_space).value_or(model->qkey);
-        return engine_.sa().join({mgid_for(group, ipoib_space), gid_of(own), pkey(), role, model},
-                                 std::move(answer));
+        // Linux does not ask for the broadcast group's limits in the UDP space, so its groups may have
+        // others.
+        return engine_.sa().join(
+            {mgid_for(group, ipoib_space), gid_of(own), pkey(), role, model, !ipoib_space},
+            std::move(answer));
     }
 
 private:

@@ -57,6 +57,8 @@ struct JoinRequest {
     Role role = Role::full;
     // The group is created, if need be, with this one's parameters.
     std::optional<Group> model;
+    // The SA then chooses the MTU, rate and hop limit, and an existing group may have any.
+    bool leaves_limits_open = false;
 };
 
 // Asks the subnet administrator for paths and memberships. It belongs to the port's control loop. Callbacks

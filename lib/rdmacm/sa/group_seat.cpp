@@ -7,10 +7,11 @@ using namespace ipath;  // NOLINT(google-build-using-namespace)
 
 constexpr uint64_t naming_components = UMAD_SA_MCM_COMP_MASK_MGID | UMAD_SA_MCM_COMP_MASK_PORT_GID |
                                        UMAD_SA_MCM_COMP_MASK_PKEY | UMAD_SA_MCM_COMP_MASK_JOIN_STATE;
-constexpr uint64_t model_components =
-    UMAD_SA_MCM_COMP_MASK_QKEY | UMAD_SA_MCM_COMP_MASK_MTU_SEL | UMAD_SA_MCM_COMP_MASK_MTU |
-    UMAD_SA_MCM_COMP_MASK_TCLASS | UMAD_SA_MCM_COMP_MASK_RATE_SEL | UMAD_SA_MCM_COMP_MASK_RATE |
-    UMAD_SA_MCM_COMP_MASK_SL | UMAD_SA_MCM_COMP_MASK_FLOW_LABEL | UMAD_SA_MCM_COMP_MASK_HOP_LIMIT;
+constexpr uint64_t model_components = UMAD_SA_MCM_COMP_MASK_QKEY | UMAD_SA_MCM_COMP_MASK_TCLASS |
+                                      UMAD_SA_MCM_COMP_MASK_SL | UMAD_SA_MCM_COMP_MASK_FLOW_LABEL;
+constexpr uint64_t limit_components = UMAD_SA_MCM_COMP_MASK_MTU_SEL | UMAD_SA_MCM_COMP_MASK_MTU |
+                                      UMAD_SA_MCM_COMP_MASK_RATE_SEL | UMAD_SA_MCM_COMP_MASK_RATE |
+                                      UMAD_SA_MCM_COMP_MASK_HOP_LIMIT;
 
 McMemberRecord member_record(const JoinRequest& request, uint8_t join_state) {
     McMemberRecord record{.mgid = request.mgid,
@@ -122,7 +123,9 @@ private:
             answer(response.and_then(
                 [&](const SaMad& mad) { return to_group(mad.get<McMemberRecord>(), record.port_gid); }));
         };
-        const uint64_t components = request.model ? naming_components | model_components : naming_components;
+        uint64_t components = naming_components;
+        if (request.model)
+            components |= model_components | (request.leaves_limits_open ? 0 : limit_components);
         transaction_ =
             seats_.transactions_.submit(make_sa_request(UMAD_METHOD_SET, components, record), heard);
     }
