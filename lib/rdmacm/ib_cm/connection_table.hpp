@@ -3,6 +3,8 @@
 #include <list>
 #include <unordered_map>
 
+#include <rte_random.h>
+
 #include "ipath/rdmacm/ib_cm/connection_state.hpp"
 
 namespace rdmacm::ib_cm {
@@ -25,8 +27,10 @@ public:
     template <class Number>
     ipath::Subscription index(Guid guid, Number number, ConnectionState& connection) {
         const auto [entry, added] = by_remote_.emplace(key(guid, number), &connection);
-        return added ? ipath::Subscription{[this, entry = entry] { by_remote_.erase(entry); }}
-                     : ipath::Subscription{};
+        // A rehash moves no key.
+        return added
+                   ? ipath::Subscription{[this, &kept = entry->first] { by_remote_.erase(RemoteKey{kept}); }}
+                   : ipath::Subscription{};
     }
     template <class Number>
     [[nodiscard]] ConnectionState* find(Guid guid, Number number) const {
@@ -40,6 +44,13 @@ public:
 
 private:
     using RemoteKey = std::pair<Guid, uint64_t>;
+    // Peers choose the keys, so they must not be able to foresee which collide.
+    struct RemoteHash {
+        size_t operator()(const RemoteKey& key) const noexcept {
+            return size_t(__uint128_t{ipath::raw(key.first) ^ seeds[0]} * (key.second ^ seeds[1]) >> 32);
+        }
+        std::array<uint64_t, 2> seeds;
+    };
     static RemoteKey key(Guid guid, CommId id) { return {guid, ipath::raw(id)}; }
     static RemoteKey key(Guid guid, ipath::Qpn qpn) { return {guid, uint64_t{1} << 32 | ipath::raw(qpn)}; }
 
@@ -52,7 +63,8 @@ private:
     [[nodiscard]] ConnectionState* addressee_of(const Mad& mad) const;
 
     Post& post_;
-    std::map<RemoteKey, ConnectionState*> by_remote_;
+    std::unordered_map<RemoteKey, ConnectionState*, RemoteHash> by_remote_{
+        0, RemoteHash{{rte_rand(), rte_rand()}}};
     std::list<ConnectionState*> lingering_;
     std::unordered_map<CommId, std::unique_ptr<ConnectionState>> connections_;
 };
