@@ -38,6 +38,7 @@ includes = include_directories('include')
 
 subdir('lib')
 subdir('app')
+subdir('examples')
 if get_option('tests')
   subdir('test')
   subdir('bench')

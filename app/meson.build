@@ -1,4 +1,5 @@
 subdir('ipath-fabric')
 subdir('ipath-perf')
+subdir('ipath-rping')
 subdir('ipath-run')
 subdir('ipoib-fwd')

@@ -1,0 +1,1 @@
+executable('rdma-echo', 'echo.cpp', dependencies: ipath)
