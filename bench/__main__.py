@@ -9,11 +9,14 @@ from pathlib import Path
 from bench import machine, report
 from bench.table import ROWS
 from bench.trials import measure
-from harness import BUILD, Failure
+from harness import BUILD, Failure, built, run
+from harness.dpdk import cpu
 from harness.lab import run_main
 
 # Enough for all the sides of a row at once.
 HUGEPAGES = 1024
+# It has no peer, and so is not a row.
+CM_SECTION = "RDMA CM"
 
 
 def arguments() -> argparse.Namespace:
@@ -53,18 +56,32 @@ def show_progress(text: str) -> None:
         print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
 
 
+def measure_cm() -> str:
+    eal = [
+        f"--lcores=0@{cpu(0)},1@{cpu(1)}",
+        "--in-memory",
+        "--no-pci",
+        "--no-telemetry",
+        "--log-level=*:warning",
+    ]
+    lines = run([built("bench_rdma_cm"), *eal]).check().splitlines(keepends=True)
+    return "".join(line for line in lines if not line.startswith("EAL:"))
+
+
 def main() -> None:
     options = arguments()
     rows = [row for row in ROWS if options.rows in row.name]
-    if not rows:
+    with_cm = options.rows in CM_SECTION
+    if not rows and not with_cm:
         raise Failure(f"no row matches {options.rows!r}: see --list")
     if options.list:
-        print("\n".join(row.name for row in rows))
+        print("\n".join([row.name for row in rows] + [CM_SECTION] * with_cm))
         return
 
     description = machine.description()
     print(f"{description}\nShared memory, one core a side; no CRCs but in the crc and cable rows.\n")
-    print(report.HEADING, flush=True)
+    if rows:
+        print(report.HEADING, flush=True)
     results = []
     with machine.free_hugepages(HUGEPAGES):
         for number, row in enumerate(rows, 1):
@@ -84,6 +101,11 @@ def main() -> None:
                 }
             )
             options.json.write_text(json.dumps({"machine": description, "rows": results}, indent=1) + "\n")
+        if with_cm:
+            show_progress(CM_SECTION)
+            figures = measure_cm()
+            show_progress("")
+            print(f"\n{CM_SECTION}\n{figures}", end="")
 
 
 if __name__ == "__main__":

@@ -4,3 +4,4 @@ executable('bench_verbs', files('verbs/idle_provider.cpp', 'verbs/main.cpp'), de
 executable('bench_router', 'eal_main.cpp', 'forwarding.cpp', 'route_table.cpp',
   dependencies: [router, dependency('benchmark')],
 )
+executable('bench_rdma_cm', 'rdma_cm.cpp', dependencies: ipath)
