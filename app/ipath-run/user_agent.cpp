@@ -2,6 +2,8 @@
 
 #include <infiniband/umad_types.h>
 
+#include "ipath/ipath_pmd/verbs/umad_address.hpp"
+
 namespace ipath::run {
 namespace {
 
@@ -22,29 +24,6 @@ std::vector<uint8_t> methods_in(const umad_reg_attr& registration) {
     return methods;
 }
 
-MadAddress read_address(const ib_mad_addr_t& address, const PortAttributes& port) {
-    MadAddress to{Lid(be16toh(address.lid)), Qpn(be32toh(address.qpn)), address.sl, address.pkey_index};
-    if (address.grh_present != 0 && address.gid_index < port.gids.size())
-        to.global = {port.gids[address.gid_index], load<Gid>(address.gid), be32toh(address.flow_label),
-                     address.traffic_class, address.hop_limit};
-    return to;
-}
-
-ib_mad_addr_t write_address(const MadAddress& from) {
-    ib_mad_addr_t address{.qpn = htobe32(raw(from.qpn)),
-                          .lid = htobe16(raw(from.lid)),
-                          .sl = from.sl,
-                          .pkey_index = from.pkey_index};
-    if (from.global) {
-        address.grh_present = 1;
-        address.hop_limit = from.global->hop_limit;
-        address.traffic_class = from.global->traffic_class;
-        address.flow_label = htobe32(from.global->flow_label);
-        store(address.gid, from.global->dgid);
-    }
-    return address;
-}
-
 }  // namespace
 
 UserAgent::UserAgent(Port& port, const umad_reg_attr& registration, Deliver deliver)
@@ -62,7 +41,7 @@ UserAgent::Key UserAgent::key_of(const Mad& mad, bool ours, Lid peer) {
 void UserAgent::send(const ib_user_mad& envelope, Bytes message) {
     Mad mad{};
     std::memcpy(&mad, message.data(), std::min(message.size(), sizeof mad));
-    const MadAddress to = read_address(envelope.addr, port_.attributes());
+    const MadAddress to = verbs::from_umad(envelope.addr, port_.attributes());
     const bool segmented = does_rmpp_ && rmpp_type_of(mad) != RmppType::none;
     const bool awaits_response = envelope.timeout_ms != 0 && !is_response(mad);
     if (!segmented && !awaits_response) return agent_->send(mad, to);
@@ -137,7 +116,7 @@ void UserAgent::complete(const Key& key, Bytes message, const MadAddress& from) 
     const auto& mad = *reinterpret_cast<const Mad*>(message.data());
     const bool ours = std::get<bool>(key);
     if (ours && outgoing_.erase(key) == 0 && (does_rmpp_ || rmpp_type_of(mad) == RmppType::none)) return;
-    deliver_(ib_user_mad{.addr = write_address(from)}, message);
+    deliver_(ib_user_mad{.addr = verbs::to_umad(from)}, message);
 }
 
 }  // namespace ipath::run

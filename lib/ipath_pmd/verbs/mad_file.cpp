@@ -5,6 +5,7 @@
 #include <infiniband/umad_types.h>
 
 #include "ipath/core/error.hpp"
+#include "ipath/ipath_pmd/verbs/umad_address.hpp"
 
 namespace ipath::verbs {
 namespace {
@@ -24,30 +25,6 @@ struct alignas(ib_user_mad) Message {
 bool expects_response(const MadHeader& header) {
     return (header.method & MadHeader::response_bit) == 0 && header.method != UMAD_METHOD_SEND &&
            header.method != UMAD_METHOD_TRAP_REPRESS;
-}
-
-ib_mad_addr_t encode(const MadAddress& to) {
-    ib_mad_addr_t address{.qpn = htobe32(raw(to.qpn)),
-                          .qkey = htobe32(to.qpn == Qpn::smi ? 0 : raw(Qkey::gsi)),
-                          .lid = htobe16(raw(to.lid)),
-                          .sl = to.sl,
-                          .pkey_index = to.pkey_index};
-    if (to.global) {
-        address.grh_present = 1;
-        address.hop_limit = to.global->hop_limit;
-        address.traffic_class = to.global->traffic_class;
-        address.flow_label = htobe32(to.global->flow_label);
-        store(address.gid, to.global->dgid);
-    }
-    return address;
-}
-
-MadAddress decode(const ib_mad_addr_t& from, const PortAttributes& port) {
-    MadAddress address{Lid{be16toh(from.lid)}, Qpn{be32toh(from.qpn)}, from.sl, from.pkey_index};
-    if (from.grh_present != 0)
-        address.global = {port.gids[from.gid_index < port.gids.size() ? from.gid_index : 0],
-                          load<Gid>(from.gid), be32toh(from.flow_label), from.traffic_class, from.hop_limit};
-    return address;
 }
 
 int open_node(const std::string& device, uint8_t number) {
@@ -86,7 +63,7 @@ public:
 
     void send(const Mad& mad, const MadAddress& to) override {
         Message message{.mad = mad};
-        message.envelope().addr = encode(to);
+        message.envelope().addr = to_umad(to);
         const int window = expects_response(mad.header) ? response_window_ms : 0;
         const bool sent = umad_send(file_.fd_, int(id_), &message, sizeof mad, window, 0) == 0;
         const bool repeated = window > 0 && errno == EINVAL;
@@ -131,7 +108,7 @@ void MadFile::read() {
     if (message.envelope().status != 0 || agent == agents_.end()) return;
     events_.add(MadEvent::rx_mads);
     if (const auto received = agent->second->options().received)
-        received(message.mad, decode(message.envelope().addr, port_.attributes()));
+        received(message.mad, from_umad(message.envelope().addr, port_.attributes()));
 }
 
 }  // namespace ipath::verbs
