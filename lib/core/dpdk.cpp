@@ -6,9 +6,11 @@
 #include <fmt/core.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_ethdev.h>
 #include <unistd.h>
 
 #include "ipath/core/error.hpp"
+#include "ipath/core/ethernet_quirks.hpp"
 
 namespace ipath {
 namespace {
@@ -34,7 +36,15 @@ Eal::Eal(int& argc, char**& argv) {
     argv += parsed;
 }
 
-Eal::~Eal() { rte_eal_cleanup(); }
+Eal::~Eal() {
+    if (!EthernetQuirks::eal_cleanup_would_crash) {
+        rte_eal_cleanup();
+        return;
+    }
+    // The end of the process does the rest.
+    uint16_t port = 0;
+    RTE_ETH_FOREACH_DEV(port) rte_eth_dev_close(port);
+}
 
 std::string unique_name(std::string_view stem) {
     static std::atomic<unsigned> serial;

@@ -139,6 +139,7 @@ EthernetDevice::EthernetDevice(const EthernetDeviceOptions& options) : port_{opt
 
     set_up_queues(options.pool, std::min(options.descriptors, quirks.most_descriptors), quirks.queue_remedy);
     check(rte_eth_dev_start(port()), "start " + name(), quirks.start_remedy);
+    if (quirks.listens_for_ever) EthernetQuirks::eal_cleanup_would_crash = true;
     choose_mac(options.mac);
 }
 

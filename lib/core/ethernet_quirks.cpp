@@ -61,6 +61,8 @@ EthernetQuirks::MtuLimit af_packet_limit(const rte_eth_dev_info& info) {
 
 }  // namespace
 
+std::atomic<bool> EthernetQuirks::eal_cleanup_would_crash{false};
+
 EthernetQuirks EthernetQuirks::of(const rte_eth_dev_info& info) {
     const bool states_mtu = info.max_mtu != UINT16_MAX && info.max_rx_pktlen > info.max_mtu;
     const auto admitted = uint16_t(std::min<uint32_t>(
@@ -78,6 +80,7 @@ EthernetQuirks EthernetQuirks::of(const rte_eth_dev_info& info) {
     } else if (driver == "net_memif") {
         quirks.carried = memif_limit(info);
         quirks.receives_chains = true;
+        quirks.listens_for_ever = argument(info, "role") == "server";
         quirks.start_remedy = "start the memif server first, or give this end role=server";
     } else if (driver == "net_af_packet") {
         quirks.carried = af_packet_limit(info);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -27,6 +28,9 @@ struct EthernetQuirks {
     // Has a configured port carry more than ethdev would allow it. Throws a SetupError.
     void force_mtu(uint16_t port, uint16_t mtu) const;
 
+    // Set for good once a port that `listens_for_ever` has started.
+    static std::atomic<bool> eal_cleanup_would_crash;
+
     uint16_t admitted_mtu;  // The most that rte_eth_dev_configure() accepts.
     MtuLimit carried;
     bool receives_chains;
@@ -37,6 +41,8 @@ struct EthernetQuirks {
     bool shares_mac_with_kernel = false;
     bool keeps_mbufs_when_stopped = false;
     bool needs_empty_bursts = false;
+    // Even closed, it leaves EAL's interrupt thread a handle in memory that rte_eal_cleanup() unmaps.
+    bool listens_for_ever = false;
     uint16_t most_descriptors = UINT16_MAX;
     std::string queue_remedy = "reserve more hugepages, or ask for fewer queues";
     std::string start_remedy = "see the driver's lines above";
