@@ -66,7 +66,8 @@ struct SoftPort::State final : NodeHardware {
         Tally tally;
         port.report(tally);
         PortTotals totals = control;
-        for (const char* name : {"rx_drop_bad_icrc", "rx_drop_bad_vcrc", "rx_drop_bad_frame"})
+        for (const char* name :
+             {"rx_drop_bad_icrc", "rx_drop_bad_vcrc", "rx_drop_bad_frame", "rx_drop_bad_length"})
             totals.receive_errors += tally[name];
         totals.transmit_discards = tally["tx_drop_link_down"] + tally["tx_drop_control_backlog"];
         return totals;
