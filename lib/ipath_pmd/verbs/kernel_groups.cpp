@@ -81,7 +81,7 @@ public:
         if (name.empty()) return std::exchange(failures_, 0) > 0;
         for (sockaddr* address : interfaces.addresses_of(name))
             if (join_from(address)) return false;
-        if (++failures_ == scans_before_warning && !std::exchange(owner_.warned_, true))
+        if (++failures_ >= scans_before_warning && !std::exchange(owner_.warned_, true))
             log::warning(
                 "{}: the kernel's {} can take this port out of groups that we are in; give it an IP "
                 "address and run `modprobe rdma_ucm`, or take it down",
