@@ -14,6 +14,13 @@
 
 #include "host.hpp"
 
+namespace {
+rte_proc_type_t process_type = RTE_PROC_PRIMARY;
+}
+
+// In place of EAL's, since a real secondary process needs hugepages.
+extern "C" rte_proc_type_t rte_eal_process_type() { return process_type; }
+
 namespace ipoib::ethdev {
 namespace {
 
@@ -199,6 +206,17 @@ TEST_F(Ethdev, SaysWhichArgumentIsMissingWhenFramesHaveNowhereToGo) {
     EXPECT_THAT(log.lines_with("net_ipoib1 drops "), ElementsAre(HasSubstr("give the port an ip=")));
     a.reset();  // The control thread must not outlive the log.
     b.reset();
+}
+
+TEST_F(Ethdev, RefusesASecondaryProcessInOneLine) {
+    Log log;
+    process_type = RTE_PROC_SECONDARY;
+    const int result = rte_vdev_init("net_ipoib9", link.c_str());
+    process_type = RTE_PROC_PRIMARY;
+    EXPECT_EQ(result, -ENOTSUP);
+    EXPECT_THAT(log.lines_with("ipath"),
+                ElementsAre(AllOf(HasSubstr("secondary"), HasSubstr("--file-prefix"))));
+    EXPECT_EQ(rte_eth_dev_count_total(), 0);
 }
 
 TEST_F(Ethdev, CarriesAGeneratorsTrafficWithNoLossFromTheFirstPacket) {
