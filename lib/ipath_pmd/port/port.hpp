@@ -104,8 +104,8 @@ public:
 
     virtual ~MadAgent() = default;
 
-    // As in Linux, the top half of a request's transaction ID is replaced with the agent's own number, unless
-    // its method is Send. Match responses by the bottom half.
+    // The top half of a request's transaction ID is replaced with the agent's own number. A software port
+    // spares Sends, but Linux does not. Match responses by the bottom half.
     virtual void send(const Mad& mad, const MadAddress& to) = 0;
 };
 
