@@ -95,7 +95,7 @@ size_t SoftDatagramReceiver::receive(Burst room, Arrival* arrivals) {
     const uint32_t max_body = std::min<uint32_t>(supply.room() - frame_header,
                                                  mtu_bytes(filter.port.active_mtu) - sizeof(PayloadTag));
 
-    const Burst mbufs = supply.take(room);
+    const Burst mbufs = supply.take(std::exchange(starved_, false) ? room.first(1) : room);
     if (mbufs.empty()) return checker_.count(DatagramReceiveEvent::waited_for_mbufs), 0;
 
     size_t count = 0;
@@ -134,6 +134,7 @@ size_t SoftDatagramReceiver::receive(Burst room, Arrival* arrivals) {
 
     rte_pktmbuf_free(std::exchange(mbuf->next, nullptr));
     mbuf->nb_segs = 1;
+    starved_ = true;
     checker_.count(DatagramReceiveEvent::waited_for_mbufs);
     return Outcome::no_mbuf;
 }

@@ -71,6 +71,7 @@ private:
     Inbox inbox_;
     MbufSupply supply_;
     uint16_t frame_header_;
+    bool starved_ = false;  // A chain found the pool empty, perhaps because the burst had taken what it held.
     const std::atomic<const DatagramFilter*>& filter_;
     DatagramChecker checker_;
 };
