@@ -91,7 +91,7 @@ uint16_t RxQueue::burst(void* queue, rte_mbuf** room, uint16_t size) {
 
 [[gnu::noinline]] bool RxQueue::frame_other(rte_mbuf* packet, const Arrival& arrival) {
     if (!receiver_.screen(packet, arrival)) return false;
-    if (packet->pkt_len > max_size_.load(std::memory_order_relaxed))
+    if (packet->pkt_len > max_size_.load(std::memory_order_relaxed) && !squeeze(packet))
         return receiver_.drop(packet, ReceiveDrop::over_mtu);
 
     uint8_t* frame = rte_pktmbuf_mtod(packet, uint8_t*);
@@ -110,12 +110,25 @@ uint16_t RxQueue::burst(void* queue, rte_mbuf** room, uint16_t size) {
     return taken.size();
 }
 
+// A default mbuf holds IPoIB's usual MTU, but only if the Ethernet header goes into its headroom.
+[[gnu::cold]] bool RxQueue::squeeze(rte_mbuf* packet) const {
+    const uint32_t room = packet->buf_len - packet->data_off;
+    if (packet->pkt_len > std::min(link_size_.load(std::memory_order_relaxed), room + frame_header) ||
+        packet->data_off < frame_header)
+        return false;
+    const MutableBytes first = first_segment(packet);
+    std::memmove(first.data() - frame_header, first.data(), first.size());
+    packet->data_off -= frame_header;
+    return rte_pktmbuf_linearize(packet) == 0;
+}
+
 // As on Intel's adapters, an MTU that needs chains turns them on.
 void RxQueue::follow(const Settings& settings, uint32_t link_mtu) {
     const uint32_t room = rte_pktmbuf_data_room_size(pool_) - RTE_PKTMBUF_HEADROOM;
     const bool chains = (offloads_ & RTE_ETH_RX_OFFLOAD_SCATTER) != 0 ||
                         settings.mtu.value_or(RTE_ETHER_MTU) + frame_header > room;
     max_size_ = std::min(link_mtu + frame_header, chains ? UINT32_MAX : room);
+    link_size_ = link_mtu + frame_header;
     mac_ = word_of(settings.mac);
 }
 

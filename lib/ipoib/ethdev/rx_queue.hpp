@@ -43,13 +43,15 @@ public:
 private:
     size_t receive(Burst room);
     bool frame_other(rte_mbuf* packet, const Arrival& arrival);
+    bool squeeze(rte_mbuf* packet) const;
     size_t take_injected(Burst room);
 
     Receiver receiver_;
     const Aliases::Sources& sources_;
     const uint64_t offloads_;
     std::atomic<uint64_t> mac_{0};
-    std::atomic<uint32_t> max_size_{0};
+    std::atomic<uint32_t> max_size_{0};  // As the channel gives them.
+    std::atomic<uint32_t> link_size_{0};
     Mailbox<rte_mbuf*> injected_;
     rte_mempool* const pool_;
     const uint16_t port_id_;

@@ -504,17 +504,21 @@ TEST_F(Ethdev, StopsAndStartsSingleQueues) {
     EXPECT_EQ(body_of(b->receive()), udp(one, two));
 }
 
-TEST_F(Ethdev, ChainsOnlyForAnMtuThatNeedsItAndKeepsToThatMtu) {
+TEST_F(Ethdev, ADefaultMbufTakesTheLinksMtuUnchainedAndALowerMtuIsKeptTo) {
     start();
-    a->send(frame(stock_peer, udp(one, two, 2044)));
-    expect_carried(udp(one, two, 2034));
+    for (const size_t size : {2034, 2035, 2044}) {
+        a->send(frame(stock_peer, udp(one, two, size)));
+        const auto received = b->next();
+        EXPECT_EQ(body_of(test::contents(received.get())), udp(one, two, size));
+        EXPECT_EQ(received->nb_segs, 1);
+    }
     ASSERT_EQ(rte_eth_dev_set_mtu(b->id, 2044), 0);
     expect_carried(udp(one, two, 2044));
     ASSERT_EQ(rte_eth_dev_set_mtu(b->id, 1000), 0);
     a->send(frame(stock_peer, udp(one, two, 1001)));
     expect_carried(udp(one, two, 1000));
-    EXPECT_THAT(b->drops(), ElementsAre(Pair("rx_drop_over_mtu", 2)));
-    EXPECT_EQ(b->stats().ierrors, 2U);
+    EXPECT_THAT(b->drops(), ElementsAre(Pair("rx_drop_over_mtu", 1)));
+    EXPECT_EQ(b->stats().ierrors, 1U);
 }
 
 TEST_F(Ethdev, WritesAndChecksChecksums) {
