@@ -107,7 +107,7 @@ def verbs(operation: str, size: int, per_million: float = 1) -> Side:
     def start(lab: Lab) -> Meter:
         test = ["--op", operation, "--size", str(size), "--seconds", "86400"]
         _, client = start_perf(lab, test, **SETTINGS)
-        client.until(lambda: client.telemetry("/").count("/ipath/perf"), "its telemetry")
+        client.until(lambda: "/ipath/perf" in client.telemetry("/"), "its telemetry")
         return scaled(PerfFlow(client, 0, "completed").established().mpps, per_million)
 
     return Side(f"ipath-perf {operation}", start)

@@ -49,7 +49,7 @@ private:
 
     void receive() override;
     void transmit() override;
-    void transmit(Bytes frame) override;
+    void transmit(Bytes sent) override;
     void reset(const std::string& cause) override;
 
     bool happens(double chance);

@@ -15,7 +15,7 @@ uint32_t slots_for(const DevicePort& port) {
 }
 
 DeviceConnection::Flow& flow_at(uint64_t id) {
-    return *reinterpret_cast<DeviceConnection::Flow*>(id);  // NOLINT(performance-no-int-to-ptr)
+    return *reinterpret_cast<DeviceConnection::Flow*>(id);
 }
 
 }  // namespace

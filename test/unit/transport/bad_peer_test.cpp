@@ -189,7 +189,7 @@ TEST_F(BadPeer, ResponseThatDoesNotFitTheRequestIsRefused) {
 }
 
 TEST_F(BadPeer, RandomRequestsStayInsideTheWindow) {
-    std::mt19937 random{1};  // NOLINT(cert-msc51-cpp): a failure has to replay.
+    std::mt19937 random{1};
     constexpr std::array<uint32_t, 8> lengths{0, 8, 1024, 1024, 1028, 2048, 4096, 0x7fff'ffff};
     uint64_t accepted = 0;
     for (int i = 0; i < 20'000; ++i) {

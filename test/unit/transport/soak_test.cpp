@@ -5,7 +5,7 @@ namespace ipath::test {
 namespace {
 
 uint64_t chosen_seed() {
-    const char* text = std::getenv("IPATH_SEED");  // NOLINT(concurrency-mt-unsafe): there is one thread.
+    const char* text = std::getenv("IPATH_SEED");
     return text == nullptr ? 1 : std::stoull(text);
 }
 
