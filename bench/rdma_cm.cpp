@@ -26,9 +26,15 @@ constexpr Duration trial_time = 200ms;
 // Longer than timewait, so that connections leave it as fast as they enter.
 constexpr Duration warm_up = 2500ms;
 
+DeviceOptions device_at(const std::string& path, const char* address) {
+    DeviceOptions device;
+    device.set("link", "shm:" + path);
+    device.set("ip", address);
+    return device;
+}
+
 struct Host {
-    Host(const std::string& path, const char* address)
-        : stack{loop, {.port = {.target = path}, .addresses = {inet::Prefix::parse(address)}}} {}
+    Host(const std::string& path, const char* address) : stack{loop, device_at(path, address)} {}
 
     void turn() {
         const uint64_t start = rte_rdtsc_precise();
