@@ -182,9 +182,10 @@ void EthernetDevice::let_everything_in() {
 }
 
 bool EthernetDevice::link_up() const {
+    if (link_always_up_) return true;
+    if (shares_mac_with_kernel_ && !EthernetQuirks::has_carrier(info_of(port()))) return false;
     rte_eth_link link{};
-    return link_always_up_ ||
-           (rte_eth_link_get_nowait(port(), &link) == 0 && link.link_status == RTE_ETH_LINK_UP);
+    return rte_eth_link_get_nowait(port(), &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
 }
 
 void EthernetDevice::set_multicast(const std::vector<Mac>& groups) {

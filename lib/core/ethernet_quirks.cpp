@@ -5,6 +5,8 @@
 
 #include <ethdev_driver.h>
 #include <fmt/core.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <rte_devargs.h>
 #include <rte_kvargs.h>
@@ -105,6 +107,13 @@ std::optional<std::string> EthernetQuirks::device_for_mtu(const rte_eth_dev_info
     const std::string_view given = rte_dev_devargs(info.device)->args;
     const int buffer = RTE_CACHE_LINE_ROUNDUP(std::min(mtu, largest_virtual_mtu) + frame_overhead);
     return fmt::format("{},bsize={}{}{}", rte_dev_name(info.device), buffer, given.empty() ? "" : ",", given);
+}
+
+bool EthernetQuirks::has_carrier(const rte_eth_dev_info& info) {
+    ethtool_value link{.cmd = ETHTOOL_GLINK};
+    ifreq kernel{};
+    kernel.ifr_data = reinterpret_cast<char*>(&link);
+    return !ask_kernel(info.if_index, SIOCETHTOOL, kernel) || link.data != 0;
 }
 
 EthernetQuirks::MtuLimit EthernetQuirks::mtu_limit(uint16_t room) const {

@@ -22,6 +22,8 @@ struct EthernetQuirks {
     static EthernetQuirks of(const rte_eth_dev_info& info);
     // The device string to probe in its place, where arguments that were left out keep it from this MTU.
     static std::optional<std::string> device_for_mtu(const rte_eth_dev_info& info, uint16_t mtu);
+    // Whether the kernel's interface under a port has a carrier, which net_af_packet does not pass on.
+    static bool has_carrier(const rte_eth_dev_info& info);
 
     // With mbufs that have `room` bytes for a frame.
     [[nodiscard]] MtuLimit mtu_limit(uint16_t room) const;
