@@ -46,6 +46,7 @@ struct PortConfig {
     Attachment attachment;
     std::vector<inet::Prefix> addresses;
     bool clamp_mss = false;
+    std::string tap;  // Its name in the kernel, if it is mirrored there.
 };
 
 struct RouteConfig {

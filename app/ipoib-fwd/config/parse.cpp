@@ -3,6 +3,7 @@
 #include <set>
 
 #include <fmt/core.h>
+#include <net/if.h>
 #include <rte_config.h>
 #include <sys/un.h>
 
@@ -30,14 +31,14 @@ std::vector<std::string_view> infiniband_keys() {
 Section port_section(const toml::table& table) {
     if (table.contains("parent") || table.contains("vlan"))
         return {table, "a VLAN's [[port]]",
-                std::array{"name"sv, "addresses"sv, "parent"sv, "vlan"sv, "mtu"sv, "clamp_mss"sv}};
+                std::array{"name"sv, "addresses"sv, "parent"sv, "vlan"sv, "mtu"sv, "clamp_mss"sv, "tap"sv}};
     std::vector keys{"name"sv, "addresses"sv, "device"sv};
     const bool infiniband = table.contains("link");
     if (infiniband)
         std::ranges::copy(infiniband_keys(), std::back_inserter(keys));
     else
         keys.insert(keys.end(), {"link", "bond", "parent", "vlan", "mtu", "mac"});
-    keys.insert(keys.end(), {"clamp_mss", "queues", "lcores", "mbufs"});
+    keys.insert(keys.end(), {"clamp_mss", "tap", "queues", "lcores", "mbufs"});
     return {table, infiniband ? "an InfiniBand [[port]]" : "a [[port]] that has no link", keys};
 }
 
@@ -64,9 +65,16 @@ void read_infiniband(const Section& section, Attachment& attachment) {
         section.refuse("device", "only a cable: link runs over a device", "remove device or link");
 }
 
+std::string_view device_name(std::string_view device) { return device.substr(0, device.find(',')); }
+
 void read_ethernet(const Section& section, PortConfig& port) {
     Attachment& attachment = port.attachment;
-    section.texts("bond", [&](const std::string& member) { attachment.bond.push_back(member); });
+    section.texts("bond", [&](const std::string& member) {
+        const std::string_view name = device_name(member);
+        if (std::ranges::count(attachment.bond, name, device_name) > 0)
+            throw SetupError{quote(name) + " is in the bond twice", "give each member a name of its own"};
+        attachment.bond.push_back(member);
+    });
     if (attachment.device.empty() == attachment.bond.empty())
         section.refuse("bond", fmt::format("port {} must be attached in one way", quote(port.name)),
                        "give it link for InfiniBand, or either device or bond for Ethernet");
@@ -94,7 +102,7 @@ void read_vlan(const Section& section, Attachment& attachment, PortConfigs earli
 std::vector<std::string_view> device_names(const Attachment& attachment) {
     std::vector<std::string_view> names{attachment.bond.begin(), attachment.bond.end()};
     if (!attachment.device.empty()) names.emplace_back(attachment.device);
-    for (std::string_view& name : names) name = name.substr(0, name.find(','));
+    for (std::string_view& name : names) name = device_name(name);
     return names;
 }
 
@@ -121,6 +129,19 @@ void check_sharing(const Section& section, const PortConfig& port, const PortCon
         section.refuse(ours.bond.empty() ? "device" : "bond",
                        fmt::format("port {} has the same device", quote(other.name)),
                        "use another, or for a VLAN give parent and vlan instead");
+}
+
+void check_tap(const std::string& name, PortConfigs earlier) {
+    const auto is_plain = [](uint8_t letter) {
+        return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
+    };
+    if (name.size() >= IFNAMSIZ || name.starts_with('.') || name == "all" || name == "default" ||
+        !std::ranges::all_of(name, is_plain))
+        throw SetupError{
+            quote(name) + " cannot name an interface",
+            fmt::format("use up to {} letters, digits, dots, dashes and underscores", IFNAMSIZ - 1)};
+    if (std::ranges::count(earlier, name, &PortConfig::tap) > 0)
+        throw SetupError{"two ports have the tap " + quote(name), "give each its own"};
 }
 
 PortConfig read_port(const toml::table& table, PortConfigs earlier) {
@@ -154,6 +175,10 @@ PortConfig read_port(const toml::table& table, PortConfigs earlier) {
     for (const PortConfig& other : earlier) check_sharing(section, port, other);
 
     port.clamp_mss = section.flag("clamp_mss").value_or(false);
+    section.text("tap", [&](const std::string& name) {
+        check_tap(name, earlier);
+        port.tap = name;
+    });
     const auto mtu = attachment.is_infiniband() ? InfinibandOptions{port}.interface.mtu : attachment.mtu;
     section.texts("addresses", [&](std::string_view text) {
         const auto address = inet::Prefix::parse(text);

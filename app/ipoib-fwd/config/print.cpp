@@ -38,7 +38,8 @@ std::string print(const PortConfig& port) {
     return text + line("bond", attachment.bond) + line("vlan", attachment.vlan) +
            line("mtu", attachment.mtu) + line("mac", attachment.mac) + line("queues", attachment.queues) +
            line("lcores", attachment.lcores) + line("mbufs", attachment.mbufs) +
-           line("addresses", port.addresses) + (port.clamp_mss ? "clamp_mss = true\n" : "");
+           line("addresses", port.addresses) + (port.clamp_mss ? "clamp_mss = true\n" : "") +
+           (port.tap.empty() ? "" : line("tap", port.tap));
 }
 
 std::string print(const RouteConfig& route) {

@@ -16,6 +16,7 @@
 #include "control/devices.hpp"
 #include "control/metrics.hpp"
 #include "control/router.hpp"
+#include "kernel/mirror.hpp"
 
 namespace ipath::router {
 namespace {
@@ -159,6 +160,7 @@ private:
 
     Router& router_;
     std::string config_path_;
+    Subscription mirror_{mirror_to_kernel(router_)};
     Subscription metrics_;
     Subscription workers_;
     Watchdog watchdog_{router_};

@@ -1,5 +1,7 @@
 #include "control/host.hpp"
 
+#include "ipath/inet/steering.hpp"
+
 #include "control/router.hpp"
 #include "datapath/headers.hpp"
 #include "datapath/scope.hpp"
@@ -68,8 +70,12 @@ void Host::poll() {
 void Host::receive(RoutedPort& port, const rte_mbuf* packet) {
     const IpAddress destination = inet::destination_of(packet);
     const auto upper = inet::find_upper_layer(packet);
-    if (!upper || upper->fragment || !is_for_us(port, destination)) return events_.add(HostEvent::ignored);
-    if (inet::is_echo_request(packet)) return answer_echo(port, packet, destination.is_multicast());
+    const bool ours = upper && !upper->fragment && is_for_us(port, destination);
+    // Pings stop here even on a port with a tap, so that they are limited and a flood never loads the kernel.
+    if (ours && inet::is_echo_request(packet)) return answer_echo(port, packet, destination.is_multicast());
+    if (port.to_kernel)
+        return events_.add(port.to_kernel(packet) ? HostEvent::to_kernel : HostEvent::kernel_refused);
+    if (!ours) return events_.add(HostEvent::ignored);
 
     const Protocol icmp = destination.is_v4() ? Protocol::icmp : Protocol::icmpv6;
     if (upper->protocol == Protocol::udp || upper->protocol == Protocol::tcp)
@@ -124,10 +130,25 @@ void Host::send_error(RoutedPort& port, const rte_mbuf* offender, inet::IcmpErro
     send(port, std::move(message), HostEvent::errors);
 }
 
-void Host::send(RoutedPort& ingress, Owned<rte_mbuf> packet, HostEvent sent) {
+void Host::send_for_kernel(RoutedPort& port, inet::EtherType type, Bytes bytes) {
+    const size_t header_size =
+        type == inet::EtherType::ipv4 ? sizeof(inet::Ipv4Header) : sizeof(inet::Ipv6Header);
+    if (bytes.size() < header_size || type != inet::ether_type_of(bytes.data()) ||
+        inet::is_address_resolution(type, bytes))
+        return events_.add(HostEvent::from_kernel_unwanted);
+    auto packet = make_packet(port.pool(), bytes);
+    if (!packet) return events_.add(HostEvent::no_mbuf);
+    const IpAddress to = inet::destination_of(bytes.data());
+    const auto is_broadcast = [&](const inet::Prefix& own) { return inet::directed_broadcast(own) == to; };
+    send(port, std::move(packet), HostEvent::from_kernel,
+         to.is_multicast() || to == inet::limited_broadcast ||
+             std::ranges::any_of(port.addresses(), is_broadcast));
+}
+
+void Host::send(RoutedPort& ingress, Owned<rte_mbuf> packet, HostEvent sent, bool on_link) {
     packet->packet_type = inet::is_ipv4(header_of(packet.get())) ? RTE_PTYPE_L3_IPV4 : RTE_PTYPE_L3_IPV6;
-    const bool on_link = is_v6_link_local(inet::destination_of(packet.get())) ||
-                         is_v6_link_local(inet::source_of(header_of(packet.get())));
+    on_link = on_link || is_v6_link_local(inet::destination_of(packet.get())) ||
+              is_v6_link_local(inet::source_of(header_of(packet.get())));
     // A source that is ours or a broadcast address has no egress, so forging one gets no answer.
     RoutedPort* egress =
         on_link ? &ingress : router_.port(router_.workers()[0]->forwarder().resolve(packet.get()).egress);

@@ -9,7 +9,8 @@ namespace ipath::router {
 class Router;
 
 IPATH_COUNTER_NAMES(HostEvent, echo_replies, echoes_limited, errors, errors_limited, errors_forbidden,
-                    ignored, no_source_address, no_route_back, no_mbuf, outbox_full, fragments)
+                    ignored, no_source_address, no_route_back, no_mbuf, outbox_full, fragments, to_kernel,
+                    kernel_refused, from_kernel, from_kernel_unwanted)
 
 // The router as a host, on the control lcore: it takes what workers deliver locally, and sends ICMP errors.
 class Host : Pinned {
@@ -23,6 +24,8 @@ public:
     void report_unreachable(const rte_mbuf* packet);
     // For a packet that proved too long only when its neighbour had answered.
     void report_too_big(RoutedPort& egress, const rte_mbuf* packet, uint32_t mtu);
+    // Sends what the kernel has sent on a port's tap, from past its Ethernet header.
+    void send_for_kernel(RoutedPort& port, inet::EtherType type, Bytes bytes);
 
     [[nodiscard]] const Counters<HostEvent>& events() const { return events_; }
 
@@ -32,7 +35,7 @@ private:
     void answer_echo(RoutedPort& port, const rte_mbuf* request, bool to_group);
     void send_error(RoutedPort& port, const rte_mbuf* offender, inet::IcmpError error,
                     std::optional<inet::IpAddress> source = {});
-    void send(RoutedPort& ingress, Owned<rte_mbuf> packet, HostEvent sent);
+    void send(RoutedPort& ingress, Owned<rte_mbuf> packet, HostEvent sent, bool on_link = false);
     [[nodiscard]] std::optional<inet::IpAddress> source_towards(const RoutedPort& port,
                                                                 const inet::IpAddress& peer) const;
 

@@ -42,6 +42,9 @@ public:
     // Adds the workers' Flow counters, and their drops as drop_NAME.
     void report(Tally& tally) const;
 
+    // Set while the port has a tap. It gives the kernel a copy of a packet, and says whether it took it.
+    std::function<bool(const rte_mbuf*)> to_kernel;
+
 private:
     // It keeps the routes in step with the addresses.
     friend class Router;

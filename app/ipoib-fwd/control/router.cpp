@@ -62,6 +62,7 @@ void Router::converge(const Config& config) {
     for (const PortConfig& wanted : config.ports)
         if (std::ranges::count(kept, wanted.name, &RoutedPort::name) == 0) open_port(wanted);
     for (const PortConfig& wanted : config.ports) port(wanted.name).configure(wanted, config.neighbors);
+    configured_.emit();
 
     route_own_addresses();
     std::map<inet::Prefix, Target> routes;

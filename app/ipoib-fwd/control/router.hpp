@@ -31,6 +31,7 @@ public:
     [[nodiscard]] const Config& config() const { return config_; }
     [[nodiscard]] Workers workers() const { return workers_; }
     [[nodiscard]] RouteTable& routes() { return routes_; }
+    [[nodiscard]] Host& host() { return host_; }
     [[nodiscard]] const Host& host() const { return host_; }
 
     [[nodiscard]] std::vector<RoutedPort*> ports() const;
@@ -41,6 +42,10 @@ public:
     // Called while the port is still open, and has its routes.
     Subscription on_closing(std::function<void(RoutedPort&)> closing) {
         return closing_.subscribe(std::move(closing));
+    }
+    // Called once the ports are as a configuration wants them. It may refuse that with a SetupError.
+    Subscription on_configured(std::function<void()> configured) {
+        return configured_.subscribe(std::move(configured));
     }
 
     [[nodiscard]] Target target_of(const RouteConfig& route) const;
@@ -68,6 +73,7 @@ private:
     std::vector<std::unique_ptr<RoutedPort>> ports_;  // By PortId, with gaps.
     Tally closed_ports_;
     Signal<RoutedPort&> closing_;
+    Signal<> configured_;
     Host host_;
 };
 

@@ -61,6 +61,7 @@ TEST(Config, ReadsTheSameHoweverItWasSavedOrSpelt) {
 TEST(Config, WhatCheckPrintsReadsBackTheSame) {
     std::vector configs{parse(replaced(base, "eth0", R"(e\"t\\h #0)") + R"(
         clamp_mss = true
+        tap = "gw-eth"
         lcores = [1, 2]
         [[route]]
         to = "::/0"
@@ -92,6 +93,10 @@ TEST(Config, EachMistakeIsRefusedWithItsLineItsCauseAndTheChoices) {
         {"mtu = 20", 11, "mtu cannot be 20; use 68 to 16000"},
         {"mtu = '1500'", 11, "whole number"},
         {"clamp_mss = 'yes'", 11, "use true or false"},
+        {"tap = 'a/b'", 11, "cannot name an interface"},
+        {"tap = 'sixteen-letters-'", 11, "use up to 15 letters"},
+        {"tap = 'gw'\n" + port + "device = 'x'\ntap = 'gw'", 15, "two ports have the tap"},
+        {port + "bond = ['x', 'x,a=1']", 13, "is in the bond twice"},
         {"queues = 2\nlcores = [1]", 12, "leave out queues"},
         {"[[port]]\nname = 'eth0'", 12, "two ports are named \"eth0\""},
         {"[[port]]\nname = \"a\\u001b\"", 12, "\"a\\u001b\" has a control character"},
