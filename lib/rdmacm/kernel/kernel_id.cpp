@@ -103,16 +103,19 @@ void KernelId::resolve_route(ipath::Duration timeout) {
 void KernelId::set_paths(const Path& primary, const std::optional<Path>& alternate) {
     if (alternate)
         throw SetupError{"Linux takes no alternate path from a program", "leave it out", EOPNOTSUPP};
-    ibv_path_data data =
-        to_path_data(primary, service_id(id_->ps, binding().peer.port), IBV_PATH_FLAG_PRIMARY);
+    ibv_path_data data = to_path_data(primary, service_id(id_->ps, binding().peer.port));
     check(rdma_set_option(on_device(), RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &data, sizeof data),
           "set the path");
 }
 
 void KernelId::connect(const ConnParam& parameters) {
     rdma_conn_param ours = to_conn_param(parameters);
-    check(rdma_connect(on_device(), &ours), "connect",
-          "resolve the route first; a request holds 56 bytes of private data, and a look-up 180");
+    if (rdma_connect(on_device(), &ours) == 0) return;
+    // siw fails here, too, for what other adapters report with an event.
+    check(-1, "connect",
+          errno == EINVAL
+              ? "resolve the route first; a request holds 56 bytes of private data, and a look-up 180"
+              : "");
 }
 
 void KernelId::accept(const ConnParam& parameters) {

@@ -85,7 +85,7 @@ EventData read_event(const rdma_cm_event& event) {
     return data;
 }
 
-ibv_path_data to_path_data(const Path& path, uint64_t service_id, uint32_t role) {
+ibv_path_data to_path_data(const Path& path, uint64_t service_id) {
     using ipath::PathRecord;
     using ipath::Selected;
     const auto route = path.address.global.value_or(ipath::GlobalRoute{.hop_limit = 0});
@@ -103,7 +103,7 @@ ibv_path_data to_path_data(const Path& path, uint64_t service_id, uint32_t role)
                             .mtu = Selected::exactly(path.mtu),
                             .rate = Selected::exactly(path.address.rate),
                             .packet_lifetime = Selected::exactly(path.packet_lifetime)};
-    return {.flags = role | IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_BIDIRECTIONAL,
+    return {.flags = IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_BIDIRECTIONAL,
             .path = std::bit_cast<ibv_path_record>(record)};
 }
 

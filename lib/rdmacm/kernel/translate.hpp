@@ -25,7 +25,6 @@ rdma_conn_param to_conn_param(const ConnParam& parameters);
 // The context of a join is the address of its group.
 EventData read_event(const rdma_cm_event& event);
 
-// `role` is IBV_PATH_FLAG_PRIMARY or IBV_PATH_FLAG_ALTERNATE.
-ibv_path_data to_path_data(const Path& path, uint64_t service_id, uint32_t role);
+ibv_path_data to_path_data(const Path& path, uint64_t service_id);
 
 }  // namespace rdmacm::kernel
