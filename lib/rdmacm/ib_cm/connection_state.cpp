@@ -52,7 +52,8 @@ ConnectionState::ConnectionState(ConnectionTable& table, CommId id, const Connec
 void ConnectionState::meet(Guid ca_guid, CommId remote, const Offer& theirs) {
     exchange_.remote = remote;
     theirs_ = without_data(theirs);
-    known_by_id_ = table_.index(ca_guid, remote, *this);
+    // Only a REQ, and the REJ that withdraws one, come without our own ID.
+    if (state_ == State::req_received) known_by_id_ = table_.index(ca_guid, remote, *this);
     known_by_qp_ = table_.index(ca_guid, theirs.qpn, *this);
 }
 

@@ -26,16 +26,17 @@ public:
     // A peer's adapter GUID with its ID finds duplicates, and with its QPN, stale connections.
     template <class Number>
     ipath::Subscription index(Guid guid, Number number, ConnectionState& connection) {
-        const auto [entry, added] = by_remote_.emplace(key(guid, number), &connection);
+        Index& all = by_remote_[which(number)];
+        const auto [entry, added] = all.emplace(RemoteKey{guid, ipath::raw(number)}, &connection);
         // A rehash moves no key.
-        return added
-                   ? ipath::Subscription{[this, &kept = entry->first] { by_remote_.erase(RemoteKey{kept}); }}
-                   : ipath::Subscription{};
+        return added ? ipath::Subscription{[&all, &kept = entry->first] { all.erase(RemoteKey{kept}); }}
+                     : ipath::Subscription{};
     }
     template <class Number>
     [[nodiscard]] ConnectionState* find(Guid guid, Number number) const {
-        const auto entry = by_remote_.find(key(guid, number));
-        return entry == by_remote_.end() ? nullptr : entry->second;
+        const Index& all = by_remote_[which(number)];
+        const auto entry = all.find({guid, ipath::raw(number)});
+        return entry == all.end() ? nullptr : entry->second;
     }
 
     // Offers a connection that is only waiting out its timewait for eviction.
@@ -43,16 +44,20 @@ public:
     void erase(const ConnectionState& connection) { connections_.erase(connection.id()); }
 
 private:
-    using RemoteKey = std::pair<Guid, uint64_t>;
-    // Peers choose the keys, so they must not be able to foresee which collide.
+    using RemoteKey = std::pair<Guid, uint32_t>;
+    // Peers choose the keys, so they must not be able to foresee which collide. Runs of 64 stay together.
     struct RemoteHash {
-        size_t operator()(const RemoteKey& key) const noexcept {
-            return size_t(__uint128_t{ipath::raw(key.first) ^ seeds[0]} * (key.second ^ seeds[1]) >> 32);
+        size_t operator()(const RemoteKey& key) const {
+            const auto run = __uint128_t{ipath::raw(key.first) ^ seeds[0]} * (key.second / 64 ^ seeds[1]);
+            return uint32_t(run >> 48) + size_t{key.second % 64};
         }
         std::array<uint64_t, 2> seeds;
     };
-    static RemoteKey key(Guid guid, CommId id) { return {guid, ipath::raw(id)}; }
-    static RemoteKey key(Guid guid, ipath::Qpn qpn) { return {guid, uint64_t{1} << 32 | ipath::raw(qpn)}; }
+    using Index = std::unordered_map<RemoteKey, ConnectionState*, RemoteHash>;
+    static Index new_index() { return Index{0, RemoteHash{{rte_rand(), rte_rand()}}}; }
+    // Apart, because timewait fills only the first.
+    static size_t which(CommId /*id*/) { return 0; }
+    static size_t which(ipath::Qpn /*qpn*/) { return 1; }
 
     template <class... Rest>
     std::unique_ptr<Connection> add(const ConnectRequest& request, const Rest&... rest);
@@ -63,8 +68,7 @@ private:
     [[nodiscard]] ConnectionState* addressee_of(const Mad& mad) const;
 
     Post& post_;
-    std::unordered_map<RemoteKey, ConnectionState*, RemoteHash> by_remote_{
-        0, RemoteHash{{rte_rand(), rte_rand()}}};
+    std::array<Index, 2> by_remote_{new_index(), new_index()};
     std::list<ConnectionState*> lingering_;
     std::unordered_map<CommId, std::unique_ptr<ConnectionState>> connections_;
 };

@@ -17,11 +17,12 @@ struct Post {
     // Whether a request for this partition arrived in it, which is what shows that its sender is a member.
     [[nodiscard]] bool arrived_in(ipath::Pkey partition, const ipath::MadAddress& from) const;
 
-    // Random, so that a restarted program does not repeat its predecessor's.
+    // From a random start, so that a restarted program does not repeat its predecessor's, and then in order,
+    // which keeps the part of a large table that is in use in the cache.
     template <class Table>
     CommId new_id(const Table& in_use) {
         for (;;)
-            if (const auto id = CommId(random()); id != CommId::none && !in_use.contains(id)) return id;
+            if (const auto id = CommId(next_id++); id != CommId::none && !in_use.contains(id)) return id;
     }
 
     std::shared_ptr<ipath::Port> port;
@@ -29,6 +30,7 @@ struct Post {
     std::map<uint64_t, IbCm::Listener> listeners;
     ipath::Counters<Trouble> trouble;
     std::mt19937 random{std::random_device{}()};
+    uint32_t next_id = random();
     // Held around every callback, which may drop the last other reference to the CM.
     std::weak_ptr<void> owner;
 };

@@ -9,7 +9,11 @@ Agent::Agent(Crossing& crossing, uint64_t number, rdma_port_space space, std::un
     if (id_) listen_to_provider();
 }
 
-void Agent::listen_to_provider() { id_->on_event(std::bind_front(&Agent::hear, this)); }
+void Agent::listen_to_provider() {
+    id_->on_event([this](EventData data, std::unique_ptr<ProviderId> request) {
+        hear(std::move(data), std::move(request));
+    });
+}
 
 void Agent::create(Provider& provider) try {
     id_ = provider.create_id(space_);
@@ -40,9 +44,10 @@ Letter Agent::letter(std::optional<EventData> data) const {
     if (!id_) return news;
     const ProviderId::Binding binding = id_->binding();
     news.binding = {binding.local, binding.peer, binding.port.get()};
-    if (!qp_ && binding.port)
-        for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS})
-            if (const auto step = id_->init_qp_attr(state)) news.transitions.push_back(*step);
+    if (qp_ || !binding.port) return news;
+    news.transitions.reserve(3);
+    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS})
+        if (const auto step = id_->init_qp_attr(state)) news.transitions.push_back(*step);
     return news;
 }
 

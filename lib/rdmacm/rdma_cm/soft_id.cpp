@@ -57,7 +57,8 @@ void SoftId::expect(std::initializer_list<State> states) const {
 void SoftId::attach(std::shared_ptr<Device> device) {
     if (device == device_) return;
     const auto entry = device->ids.insert(device->ids.end(), this);
-    attached_ = ipath::Subscription{[device, entry] { device->ids.erase(entry); }};
+    // Before device_, which keeps the list that the old one is in.
+    attached_ = ipath::Subscription{[&ids = device->ids, entry] { ids.erase(entry); }};
     port_ = device->network->port();
     device_ = std::move(device);
 }

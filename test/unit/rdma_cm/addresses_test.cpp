@@ -117,6 +117,22 @@ TEST_F(Addresses, EachJoinOfTheWildcardGetsANewGroupThatOthersCanJoinByName) {
     EXPECT_EQ(outcome(client), EADDRNOTAVAIL);
 }
 
+TEST_F(Addresses, TheTypeOfServiceGoesIntoThePathQuery) {
+    const auto id = client.channel.create_id();
+    id->set_option(Option::tos, 0x68);
+    id->resolve_addr({}, service, 2s);
+    next(client, RDMA_CM_EVENT_ADDR_RESOLVED);
+    id->resolve_route(2s);
+    next(client, RDMA_CM_EVENT_ROUTE_RESOLVED);
+
+    // Only the very same query is in the cache.
+    const auto sa = SaClient::of(b.port);
+    const uint64_t hits = counter(*sa, "sa_path_cache_hits");
+    const auto again =
+        sa->find_path({b.gid(), a.gid(), Pkey::default_full, 0x68, 0x0106'1d2f, 0x68}, [](const auto&) {});
+    EXPECT_EQ(counter(*sa, "sa_path_cache_hits"), hits + 1);
+}
+
 TEST_F(Addresses, ARouteMayBeTheCallersOwn) {
     const auto listening = listener(service);
     const auto active = client.channel.create_id();
