@@ -21,6 +21,7 @@ namespace {
 using namespace ipath;  // NOLINT(google-build-using-namespace)
 
 constexpr uint32_t burst = 32;
+constexpr uint32_t depth = 1024;  // Of the worker's QPs.
 constexpr size_t trials = 9;
 constexpr Duration trial_time = 200ms;
 // Longer than timewait, so that connections leave it as fast as they enter.
@@ -51,7 +52,7 @@ struct Host {
     std::unique_ptr<VerbsQueue> queue = stack.port().open_queue();
     std::unique_ptr<CompletionQueue> cq = queue->create_cq(16);
     std::unique_ptr<VerbsQueue> worker_queue = stack.port().open_queue();
-    std::unique_ptr<CompletionQueue> worker_cq = worker_queue->create_cq(2 * burst);
+    std::unique_ptr<CompletionQueue> worker_cq = worker_queue->create_cq(depth);
     EventChannel channel{stack.provider()};
     std::unique_ptr<Id> worker_id;
     std::unordered_map<Id*, std::unique_ptr<Id>> ids;
@@ -99,9 +100,12 @@ private:
 
     // A host's first connection is its worker's.
     static void give_qp(Host& host, Id& id) {
-        CompletionQueue* cq = (host.worker_id ? host.cq : host.worker_cq).get();
-        id.create_qp(host.worker_id ? *host.queue : *host.worker_queue, *host.domain,
-                     {.send_cq = cq, .recv_cq = cq});
+        if (host.worker_id)
+            return id.create_qp(*host.queue, *host.domain,
+                                {.send_cq = host.cq.get(), .recv_cq = host.cq.get()});
+        CompletionQueue* cq = host.worker_cq.get();
+        id.create_qp(*host.worker_queue, *host.domain,
+                     {.send_cq = cq, .recv_cq = cq, .cap = {depth, depth, 1, 1}});
     }
 
     void answer(Host& host, Event& event) {
@@ -152,17 +156,19 @@ struct Worker {
                         .send_flags = i > 0 ? 0U : unsigned{IBV_SEND_SIGNALED}};
             receives[i] = {.next = i > 0 ? &receives[i - 1] : nullptr, .sg_list = &sink, .num_sge = 1};
         }
-        std::array<ibv_wc, burst> room{};
+        std::array<ibv_wc, 2 * size_t{burst}> room{};
         ibv_send_wr* bad_send = nullptr;
         ibv_recv_wr* bad_receive = nullptr;
-        while (!stopping.load(std::memory_order_relaxed)) {
-            if (to.worker_id->qp()->post_recv(&receives.back(), &bad_receive) != 0 ||
-                from.worker_id->qp()->post_send(&sends.back(), &bad_send) != 0 ||
-                room.front().status != IBV_WC_SUCCESS)
-                rte_exit(EXIT_FAILURE, "the worker's connection has failed\n");
-            for (size_t left = burst + 1; left > 0;)
-                left -= to.worker_cq->poll(room).size() + from.worker_cq->poll(room).size();
-            packets.add(burst);
+        for (size_t under_way = 0; !stopping.load(std::memory_order_relaxed);) {
+            if (under_way < depth) {
+                if (to.worker_id->qp()->post_recv(&receives.back(), &bad_receive) != 0 ||
+                    from.worker_id->qp()->post_send(&sends.back(), &bad_send) != 0 ||
+                    room.front().status != IBV_WC_SUCCESS)
+                    rte_exit(EXIT_FAILURE, "the worker's connection has failed\n");
+                under_way += burst;
+            }
+            packets.add(to.worker_cq->poll(room).size());
+            under_way -= burst * from.worker_cq->poll(room).size();
         }
     }
 
