@@ -167,7 +167,8 @@ void EthernetDevice::choose_mac(const std::optional<Mac>& wanted) {
     rte_ether_addr address{};
     rte_eth_macaddr_get(port(), &address);
     const auto own = std::bit_cast<Mac>(address);
-    mac_ = wanted.value_or(own);
+    // net_ring has no address, and no host answers ARP from all zeros.
+    mac_ = wanted.value_or(own != Mac{} ? own : Mac{0x02, 0, 0, 1, uint8_t(port() >> 8), uint8_t(port())});
     if (mac_ == own) return;
     // A kernel interface keeps the address that it has.
     address = std::bit_cast<rte_ether_addr>(mac_);
