@@ -154,6 +154,10 @@ void describe(CLI::App& app, Options& options) {
             "--" + std::string{key},
             [&options, key](const std::string& value) { options.port.set(key, value); },
             "As net_ipoib's " + std::string{key} + "=");
+    for (const std::string_view key : roce::Options::keys)
+        app.add_option_function<std::string>(
+            "--" + std::string{key},
+            [&options, key](const std::string& value) { options.port.set(key, value); }, "For a roce: link");
     app.add_option("--gid-index", options.gid_index, "Our address, on a link with no LIDs")
         ->check(CLI::Range(255));
     auto* role = app.add_option_group("Role")->require_option(1);

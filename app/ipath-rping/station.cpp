@@ -31,6 +31,8 @@ void add_device_options(CLI::App& app, DeviceOptions& options) {
     };
     add("ip", "Our own ADDRESS/LENGTH; may be repeated");
     add("pkey", "The partition");
+    for (const std::string_view key : roce::Options::keys)
+        if (key != "ip") add(key, "For a roce: link");
     for (const std::string_view key : PortOptions::keys) add(key, "As net_ipoib's " + std::string{key} + "=");
 }
 

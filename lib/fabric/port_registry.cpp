@@ -10,6 +10,7 @@
 #include "ipath/ipath_pmd/link/cable.hpp"
 #include "ipath/ipath_pmd/link/shm_link.hpp"
 #include "ipath/ipath_pmd/port/soft_port.hpp"
+#include "ipath/ipath_pmd/roce/link.hpp"
 #include "ipath/ipath_pmd/verbs/verbs_port.hpp"
 
 namespace ipath {
@@ -57,8 +58,7 @@ void open_shm(OpenPort& entry, const PortOptions& options) {
             std::make_unique<SubnetManager>(*entry.port, SubnetManager::Options{.wanted = has_lower_guid});
 }
 
-void open_cable(OpenPort& entry, const PortOptions& options) {
-    auto link = ipath::open_cable(*entry.loop, options.target);
+void open_on_device(OpenPort& entry, const PortOptions& options, std::unique_ptr<DeviceLink> link) {
     const Guid guid = options.guid.value_or(link->default_guid());
     entry.port = make_soft_port(*entry.loop, options, std::move(link), guid);
 }
@@ -69,7 +69,10 @@ void assemble(OpenPort& entry, const PortOptions& options) {
         open_shm(entry, options);
         break;
     case LinkKind::cable:
-        open_cable(entry, options);
+        open_on_device(entry, options, open_cable(*entry.loop, options.target));
+        break;
+    case LinkKind::roce:
+        open_on_device(entry, options, roce::open_link(*entry.loop, options.target, options.roce));
         break;
     case LinkKind::verbs:
         entry.port = verbs::open_port(*entry.loop, verbs::PortName::parse(options.target));
@@ -93,6 +96,7 @@ void check_agreement(const PortOptions& first, const PortOptions& later) {
     };
     check("crc", later.crc && later.crc != first.crc.value_or(first.kind != LinkKind::shm));
     check("sm", later.sm && later.sm != first.sm.value_or(SmChoice::automatic));
+    check("ip, gateway, vlan, tclass or mtu", later.roce != first.roce);
     check("capture", later.capture && later.capture != first.capture);
 }
 

@@ -1,5 +1,6 @@
 subdir('wire')
 subdir('link')
+subdir('roce')
 subdir('port')
 subdir('transport')
 subdir('verbs')

@@ -7,6 +7,7 @@ sources += files(
   'ib_cm.cpp',
   'parameters.cpp',
   'rdma_cm.cpp',
+  'roce_network.cpp',
 )
 subdir('ib_cm')
 subdir('rdma_cm')

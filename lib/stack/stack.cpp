@@ -3,6 +3,7 @@
 #include "ipath/core/error.hpp"
 #include "ipath/ipoib/interface.hpp"
 #include "ipath/rdmacm/kernel_provider.hpp"
+#include "ipath/rdmacm/roce_network.hpp"
 #include "ipath/rdmacm/soft_provider.hpp"
 
 namespace rdmacm {
@@ -39,6 +40,28 @@ private:
     Owned<rte_mempool> pool_ = make_pool("rdma_cm", mbufs, mtu_bytes(IBV_MTU_4096), SOCKET_ID_ANY);
     std::unique_ptr<ipoib::Interface> interface_;
     Subscription drain_;
+    Subscription added_;
+};
+
+PortOptions port_options(const DeviceOptions& options) {
+    PortOptions port = options.port;
+    if (port.kind == LinkKind::roce) port.roce.addresses = options.addresses;
+    return port;
+}
+
+class RoceDevice final : public Stack::Device {
+public:
+    RoceDevice(SoftProvider& provider, const DeviceOptions& options)
+        : port_{open_port(provider.loop(), port_options(options))},
+          enabled_{port_->enable()},
+          added_{provider.add(make_roce_network(port_))} {}
+
+    [[nodiscard]] Port& port() const override { return *port_; }
+    [[nodiscard]] std::string why_down() const override { return port_->why_down(); }
+
+private:
+    std::shared_ptr<Port> port_;
+    Subscription enabled_;
     Subscription added_;
 };
 
@@ -83,7 +106,9 @@ void DeviceOptions::set(std::string_view key, std::string_view value) {
 }
 
 void DeviceOptions::validate() const {
-    port.validate();
+    port_options(*this).validate();
+    if (port.kind == LinkKind::roce && pkey)
+        throw SetupError{"RoCE has no partitions", "leave pkey out, and use a VLAN"};
     if (port.kind == LinkKind::verbs && pkey)
         throw SetupError{"the kernel chooses a verbs: device's partition by its IP address",
                          "leave pkey out"};
@@ -113,6 +138,7 @@ std::unique_ptr<Stack::Device> Stack::add(const DeviceOptions& options) {
         throw SetupError{"the kernel's RDMA CM and ours cannot share ids",
                          "make another stack for " + options.port.link()};
     if (kernel_) return std::make_unique<KernelDevice>(*kernel_, options);
+    if (options.port.kind == LinkKind::roce) return std::make_unique<RoceDevice>(*soft_, options);
 
     // The default GUID then follows the address, whichever program on the link starts first.
     DeviceOptions named = options;

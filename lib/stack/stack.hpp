@@ -14,7 +14,7 @@ struct DeviceOptions {
     std::vector<ipath::inet::Prefix> addresses;
     std::optional<ipath::Pkey> pkey;
 
-    // Takes "ip", "pkey" or one of PortOptions::keys. A SetupError names the cause and the valid choices.
+    // Takes "ip", "pkey" or what PortOptions does. A SetupError names the cause and the valid choices.
     void set(std::string_view key, std::string_view value);
     // Refuses options that do not go together. It touches no device.
     void validate() const;

@@ -58,7 +58,7 @@ void read_infiniband(const Section& section, Attachment& attachment) {
             section.text(key, take);
     }
     at(section.node(), [&] {
-        options.port.validate();
+        options.port.validate_for_ipoib();
         options.interface.validate();
     });
     if (!attachment.device.empty() && options.port.kind != PortOptions::LinkKind::cable)

@@ -1,11 +1,7 @@
 #include "ipath/ipath_pmd/link/device_link.hpp"
 
-#include <rte_devargs.h>
-#include <rte_ethdev.h>
-
 #include "ipath/core/error.hpp"
 #include "ipath/core/log.hpp"
-#include "ipath/ipath_pmd/link/default_guid.hpp"
 
 namespace ipath {
 namespace {
@@ -25,53 +21,41 @@ Owned<rte_mempool> make_frame_pool() {
     return make_pool("link", mbufs, frame_room, SOCKET_ID_ANY);
 }
 
-ibv_mtu largest_mtu(const EthernetDevice& device, const Framing& framing) {
+ibv_mtu largest_mtu(const Framing& framing) {
     for (const ibv_mtu mtu : {IBV_MTU_4096, IBV_MTU_2048, IBV_MTU_1024, IBV_MTU_512, IBV_MTU_256})
-        if (mtu_bytes(mtu) + framing.overhead() <= device.mtu()) return mtu;
-    throw SetupError{fmt::format("{} has an MTU of {}", device.name(), device.mtu()),
+        if (mtu_bytes(mtu) + framing.overhead() <= framing.device_mtu()) return mtu;
+    throw SetupError{fmt::format("{} has an MTU of {}", framing.device_name(), framing.device_mtu()),
                      fmt::format("raise it to at least {}", mtu_bytes(IBV_MTU_256) + framing.overhead())};
 }
 
 }  // namespace
 
-DeviceLink::DeviceLink(ControlLoop& loop, const std::string& device,
-                       const std::function<std::unique_ptr<Framing>(EthernetDevice&)>& make_framing)
+DeviceLink::DeviceLink(ControlLoop& loop, const std::string& device, const MakeFraming& make_framing)
     : Link{loop},
       pool_{make_frame_pool()},
-      device_{{.device = device,
-               .pool = pool_.get(),
-               .descriptors = descriptors,
-               .mtu = wanted_mtu,
-               .settle_for_less = true,
-               .owner = "ipath"}},
-      framing_{make_framing(device_)},
-      max_mtu_{largest_mtu(device_, *framing_)},
+      framing_{make_framing({.device = device,
+                             .pool = pool_.get(),
+                             .descriptors = descriptors,
+                             .mtu = wanted_mtu,
+                             .settle_for_less = true,
+                             .owner = "ipath"})},
+      max_mtu_{largest_mtu(*framing_)},
       postman_{loop, [this] { deliver_mail(); }},
       follower_{loop, [this] { follow_device(); }},
       far_{loop, [this](const std::string& cause) { reset(cause); }},
-      pump_{loop, far_, {device_.port(), pool_.get(), device_.mtu()}, *framing_, [this](Bytes frame) {
+      pump_{loop, far_, {pool_.get(), framing_->device_mtu()}, *framing_, [this](Bytes frame) {
                 if (up_) deliver(frame);
             }} {
     inspector().use_crcs(framing_->has_ib_crcs());
     mesh().set_pump(&pump_);
     if (max_mtu_ < IBV_MTU_4096)
-        log::info("{} has an MTU of {}, so the InfiniBand MTU is {}; {} would allow 4096", device_.name(),
-                  device_.mtu(), mtu_bytes(max_mtu_), max_payload + framing_->overhead());
-}
-
-Guid DeviceLink::default_guid() const {
-    rte_eth_dev_info info{};
-    rte_eth_dev_info_get(device_.port(), &info);
-    // net_memif makes its address up at each start, but its two ends differ in their arguments.
-    const EthernetDevice::Mac mac = device_.mac();
-    const std::string mark = info.driver_name == std::string_view{"net_memif"}
-                                 ? std::string{rte_dev_devargs(info.device)->args}
-                                 : std::string{mac.begin(), mac.end()};
-    return guid_named(device_.name() + " with " + mark);
+        log::info("{} has an MTU of {}, so the InfiniBand MTU is {}; {} would allow 4096",
+                  framing_->device_name(), framing_->device_mtu(), mtu_bytes(max_mtu_),
+                  max_payload + framing_->overhead());
 }
 
 void DeviceLink::start() {
-    why_down_ = device_.name() + " has no carrier; check its cable, or bring its interface up";
+    why_down_ = framing_->device_name() + " has no carrier; check its cable, or bring its interface up";
     follower_.start();
 }
 
@@ -82,7 +66,7 @@ void DeviceLink::stop() {
 
 void DeviceLink::follow_device() {
     follower_.start(follow_interval);
-    if (device_.link_up() == up_) return;
+    if (framing_->has_carrier() == up_) return;
     if (up_) {
         stop();
         start();
@@ -109,7 +93,7 @@ void DeviceLink::detach(const std::string& cause) {
 }
 
 void DeviceLink::reset(const std::string& cause) {
-    log::warning("{}: resetting the link: {}", device_.name(), cause);
+    log::warning("{}: resetting the link: {}", framing_->device_name(), cause);
     count(LinkCounter::link_resets);
     detach(cause);
     follower_.start(retry_interval);
@@ -137,7 +121,6 @@ void DeviceLink::transmit(Bytes frame) {
 
 void DeviceLink::report(Tally& tally) const {
     Link::report(tally);
-    device_.report(tally);
     framing_->report(tally);
     pump_.report(tally);
 }

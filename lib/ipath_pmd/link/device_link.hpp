@@ -14,19 +14,22 @@ namespace ipath {
 // process, which a DevicePump joins to the device.
 class DeviceLink final : public Link {
 public:
+    // Opens the device, with these options or with a lower MTU.
+    using MakeFraming = std::function<std::unique_ptr<Framing>(const EthernetDeviceOptions&)>;
+
     // `device` is a port that EAL has probed, or a PCI address or vdev string to probe. Throws SetupError.
-    DeviceLink(ControlLoop& loop, const std::string& device,
-               const std::function<std::unique_ptr<Framing>(EthernetDevice&)>& make_framing);
+    DeviceLink(ControlLoop& loop, const std::string& device, const MakeFraming& make_framing);
 
     void start() override;
     void stop() override;
     [[nodiscard]] bool is_up() const override { return up_; }
     [[nodiscard]] std::string why_down() const override { return why_down_; }
     [[nodiscard]] ibv_mtu max_mtu() const override { return max_mtu_; }
+    [[nodiscard]] std::vector<Gid> roce_gids() const override { return framing_->roce_gids(); }
     void report(Tally& tally) const override;
 
-    // It differs between devices, and is the same after a restart if the device's address is.
-    [[nodiscard]] Guid default_guid() const;
+    [[nodiscard]] Guid default_guid() const { return framing_->default_guid(); }
+    [[nodiscard]] Framing& framing() const { return *framing_; }
 
 private:
     struct Letter {
@@ -45,7 +48,6 @@ private:
     void deliver_mail();
 
     Owned<rte_mempool> pool_;
-    EthernetDevice device_;
     std::unique_ptr<Framing> framing_;
     ibv_mtu max_mtu_;
     bool up_ = false;

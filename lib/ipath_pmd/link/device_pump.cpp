@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <rte_ethdev.h>
-
 namespace ipath {
 namespace {
 
@@ -59,8 +57,7 @@ void DevicePump::receive() {
 
 bool DevicePump::pull() {
     if (in_.held.empty()) {
-        Burst frames =
-            Burst{in_.room}.first(rte_eth_rx_burst(device_.port, 0, in_.room.data(), in_.room.size()));
+        Burst frames = Burst{in_.room}.first(framing_.receive(in_.room));
         // Drivers cap their bursts, but none as low as this.
         constexpr size_t short_burst = 16;
         if (frames.size() < short_burst) holding_since_.reset();
@@ -120,8 +117,8 @@ bool DevicePump::push() {
     if (!up_.load(std::memory_order_relaxed)) {
         out_.counters.add(PumpCounter::tx_drop_link_down, offered);
         free_all(out_.held);
-    } else if (offered > 0) {
-        out_.held = out_.held.subspan(rte_eth_tx_burst(device_.port, 0, out_.held.data(), offered));
+    } else {
+        out_.held = out_.held.subspan(framing_.send(out_.held));
     }
     if (!out_.held.empty() || !control_out_.empty() ||
         !std::ranges::all_of(collector_.inboxes(), &Inbox::is_drained))

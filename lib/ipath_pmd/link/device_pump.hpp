@@ -8,7 +8,7 @@ namespace ipath {
 IPATH_COUNTER_NAMES(PumpCounter, rx_drop_bad_length, rx_drop_link_down, tx_drop_link_down, tx_drop_too_long,
                     tx_waited_for_mbufs)
 
-// Moves packets between the rings of a mesh and queue 0 of a DPDK port.
+// Moves packets between the rings of a mesh and a DPDK port.
 //
 // Whichever lcore begins a receive burst or ends a transmit burst does the work, and one that finds another
 // at it goes on without waiting. The control lcore steps in when no worker does.
@@ -18,7 +18,6 @@ public:
     static constexpr Duration longest_hold = 50ms;
 
     struct Device {
-        uint16_t port;
         rte_mempool* pool;  // Each of its mbufs holds a whole frame.
         uint32_t mtu;
     };

@@ -36,6 +36,8 @@ public:
     [[nodiscard]] virtual ibv_mtu max_mtu() const { return IBV_MTU_4096; }
     // The other end's GUID, where the link knows it to be an adapter's port and not a switch.
     [[nodiscard]] virtual std::optional<Guid> adapter_peer() const { return std::nullopt; }
+    // The port's IP addresses if the link is RoCE, which has no subnet manager to give it any.
+    [[nodiscard]] virtual std::vector<Gid> roce_gids() const { return {}; }
 
     // Sends a packet (LRH through padding) by the control path, or counts a drop.
     void send(Bytes packet);

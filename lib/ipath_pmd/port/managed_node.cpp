@@ -64,7 +64,9 @@ public:
         const auto lrh = load<Lrh>(packet.data());
         const bool is_smp = lrh.vl() == management_vl;
         if (!is_smp && port().state != IBV_PORT_ACTIVE) return count(NodeCounter::tx_drop_port_not_active);
-        const bool is_local = port().owns(lrh.dlid.get());
+        const bool is_local = port().is_roce && lrh.next() == NextHeader::grh
+                                  ? port().owns(load<Grh>(&packet[sizeof lrh]).dgid)
+                                  : port().owns(lrh.dlid.get());
         if (is_local || (is_multicast(lrh.dlid.get()) && !sma_.is_switch()))
             loop_back(
                 [this, copy = std::vector(packet.begin(), packet.end())] { accept(sma_.end_port(), copy); });
@@ -103,7 +105,7 @@ private:
             mad->header.is_smp() != (packet->lrh.vl() == management_vl))
             return count(NodeCounter::rx_drop_bad_mad);
         const Lid dlid = packet->lrh.dlid.get();
-        if (!port().owns(dlid) && !(dlid == Lid::permissive && mad->header.is_smp()))
+        if (!port().is_roce && !port().owns(dlid) && !(dlid == Lid::permissive && mad->header.is_smp()))
             return count(NodeCounter::rx_drop_wrong_lid);
 
         if (qpn == Qpn::gsi) return accept_general(*packet, *mad);
@@ -129,7 +131,9 @@ private:
             if (!port().owns(grh->dgid)) return count(NodeCounter::rx_drop_wrong_gid);
             from.global = GlobalRoute{grh->dgid, grh->sgid, grh->flow_label(), grh->traffic_class(), 0xff};
         }
-        if (mad.header.management_class == UMAD_CLASS_PERF_MGMT && mad.header.is_get_or_set())
+        // On RoCE, any host that can route to the port could read and reset its counters.
+        if (mad.header.management_class == UMAD_CLASS_PERF_MGMT && mad.header.is_get_or_set() &&
+            !port().is_roce)
             return send_mad(pma_.serve(mad), from);
         deliver_to_agent(mad, from);
     }

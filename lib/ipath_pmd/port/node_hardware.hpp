@@ -52,6 +52,8 @@ struct NodeIdentity {
     Guid guid{};
     uint8_t port_count = 1;  // A switch has port 0 as well.
     std::string description;
+    // A port that has these is Active whenever its link is up.
+    std::vector<Gid> roce_gids;
 };
 
 // One port, as the subnet manager has set it up.

@@ -35,13 +35,16 @@ struct PortAttributes {
     ibv_rate rate = IBV_RATE_MAX;
     std::vector<Gid> gids;    // Never empty: the first has the port GUID. Unused entries have GUID 0.
     std::vector<Pkey> pkeys;  // By index.
+    // Then it has no LID and no subnet manager, and its GIDs are its IP addresses.
+    bool is_roce = false;
 
-    [[nodiscard]] Guid guid() const { return gids.front().guid(); }
+    [[nodiscard]] Guid guid() const { return is_roce ? node_guid : gids.front().guid(); }
     [[nodiscard]] bool owns(Lid other) const {
         return lid != Lid::none && raw(other) >> lmc == raw(lid) >> lmc;
     }
 
     [[nodiscard]] bool owns(const Gid& other) const {
+        if (is_roce) return std::find(gids.begin(), gids.end(), other) != gids.end();
         const auto is_it = [&](const Gid& gid) { return gid == other || Gid::of(gid.guid()) == other; };
         return other.guid() != Guid::none && std::any_of(gids.begin(), gids.end(), is_it);
     }

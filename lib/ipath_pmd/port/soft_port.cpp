@@ -23,7 +23,9 @@ struct SoftPort::State final : NodeHardware {
     State(SoftPort& owner, std::unique_ptr<Link> cable, Guid guid)
         : port{owner},
           link{std::move(cable)},
-          node{owner.loop(), *this, {.guid = guid, .description = describe_node()}},
+          node{owner.loop(),
+               *this,
+               {.guid = guid, .description = describe_node(), .roce_gids = link->roce_gids()}},
           stop_notice{owner.loop(), [this] { port.raise(PortEvent::down); }} {
         link->report_to(
             {.changed = [this] { follow_link(); }, .received = [this](Bytes packet) { hear(packet); }});

@@ -102,6 +102,8 @@ void SubnetAgent::set_link(uint8_t number, std::optional<ibv_mtu> max_mtu) {
         port.info.neighbor_mtu_sm_sl.set_high(*max_mtu);
     }
     train(port, is_enabled(port));
+    if (port.has_link && !identity_.roce_gids.empty())
+        port.info.speed_supported_state.set_low(IBV_PORT_ACTIVE);
     changed_ports_.push_back(number);
 }
 
@@ -276,7 +278,10 @@ PortAttributes SubnetAgent::describe_end_port() const {
                               .max_mtu = info.mtu_capacity(),
                               .active_mtu = info.neighbor_mtu(),
                               .rate = info.rate(),
-                              .pkeys = {pkeys.begin(), pkeys.end()}};
+                              .gids = identity_.roce_gids,
+                              .pkeys = {pkeys.begin(), pkeys.end()},
+                              .is_roce = !identity_.roce_gids.empty()};
+    if (attributes.is_roce) return attributes;
     for (const auto& guid : guids_.guids)
         attributes.gids.push_back(Gid::of(guid.get(), info.gid_prefix.get()));
     return attributes;

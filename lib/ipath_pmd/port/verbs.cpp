@@ -4,6 +4,7 @@
 
 #include "ipath/core/error.hpp"
 #include "ipath/ipath_pmd/port/connected_channel.hpp"
+#include "ipath/ipath_pmd/roce/headers.hpp"
 
 namespace ipath {
 namespace {
@@ -74,6 +75,36 @@ ibv_ah_attr to_ah_attr(const AddressVector& path, const PortAttributes& port) {
                           .traffic_class = global->traffic_class};
     }
     return attributes;
+}
+
+NetworkHeader network_header_of(const Grh& grh, const PortAttributes& port) {
+    NetworkHeader header{};
+    if (!port.is_roce) {
+        store(header.data(), grh);
+    } else if (roce::address_of(grh.dgid).is_v4()) {
+        store(&header[sizeof header - sizeof(inet::Ipv4Header)], roce::ipv4_header_for(grh));
+    } else {
+        store(header.data(), roce::ipv6_header_for(grh));
+    }
+    return header;
+}
+
+ibv_ah_attr reply_address(const ibv_wc& received, const NetworkHeader& header, const PortAttributes& port) {
+    AddressVector path{Lid{received.slid}, received.sl, received.dlid_path_bits};
+    if ((received.wc_flags & IBV_WC_GRH) != 0) {
+        // An adapter leaves the bytes before an IPv4 header undefined, so that header is known by its
+        // checksum.
+        const Bytes tail = Bytes{header}.last(sizeof(inet::Ipv4Header));
+        const bool is_v4 = port.is_roce && tail[0] == roce::plain_ipv4 && inet::internet_checksum(tail) == 0;
+        const Grh grh = is_v4 ? roce::grh_for(load<inet::Ipv4Header>(tail.data())) : load<Grh>(header.data());
+        // A group cannot be a source, so the answer comes from the port's first GID of the sender's family.
+        const auto own = std::ranges::find_if(port.gids, [&](const Gid& gid) {
+            return port.owns(grh.dgid) ? gid == grh.dgid : roce::address_of(gid).is_v4() == is_v4;
+        });
+        path.global = {own == port.gids.end() ? Gid{} : *own, grh.sgid, grh.flow_label(), grh.traffic_class(),
+                       0xff};
+    }
+    return to_ah_attr(path, port);
 }
 
 }  // namespace ipath

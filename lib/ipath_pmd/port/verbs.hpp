@@ -167,4 +167,11 @@ void bring_up(QueuePairControl& qp, ibv_qp_type type, const QueuePairSettings& s
 
 ibv_ah_attr to_ah_attr(const AddressVector& path, const PortAttributes& port);
 
+// The first 40 bytes of a UD receive: the GRH, which on RoCE is the IPv6 header, or 20 zeros and the IPv4
+// header.
+using NetworkHeader = std::array<uint8_t, sizeof(Grh)>;
+NetworkHeader network_header_of(const Grh& grh, const PortAttributes& port);
+// The way back to the sender of a UD receive, as ibv_init_ah_from_wc finds it.
+ibv_ah_attr reply_address(const ibv_wc& received, const NetworkHeader& header, const PortAttributes& port);
+
 }  // namespace ipath

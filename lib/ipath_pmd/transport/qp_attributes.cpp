@@ -112,6 +112,7 @@ void check_address(const ibv_ah_attr& address, const PortAttributes& port) {
     check_limit("sl", address.sl, 15);
     if (address.is_global != 0)
         return check_limit("sgid_index", address.grh.sgid_index, port.gids.size() - 1);
+    if (port.is_roce) throw SetupError{"RoCE has no LIDs", "set is_global, and grh.dgid to the IP address"};
     if (Lid{address.dlid} == Lid::none)
         throw SetupError{"the address has no LID or GID", "set dlid, or is_global"};
 }

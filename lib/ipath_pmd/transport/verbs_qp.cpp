@@ -112,7 +112,7 @@ void VerbsQp::receive_datagram(const PacketView& packet) {
     entry->dlid_path_bits = uint8_t(raw(packet.lrh.dlid.get()) & ((1U << engine().port().lmc) - 1));
     if (packet.bth.opcode == Opcode::ud_send_only_immediate) add_immediate(*entry, packet, sizeof(Deth));
     if (!packet.grh) return;
-    scatter(bytes_of(*packet.grh), pieces, 0);
+    scatter(network_header_of(*packet.grh, engine().port()), pieces, 0);
     entry->wc_flags |= IBV_WC_GRH;
 }
 

@@ -125,7 +125,8 @@ private:
                            .active_mtu = port.active_mtu,
                            .rate = rate_of(port),
                            .gids = attributes_.gids,
-                           .pkeys = attributes_.pkeys};
+                           .pkeys = attributes_.pkeys,
+                           .is_roce = is_ethernet_};
         if (tables == Tables::keep && now.state == attributes_.state) return now;
 
         now.gids.assign(port.gid_tbl_len, Gid{});

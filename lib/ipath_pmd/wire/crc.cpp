@@ -69,6 +69,13 @@ Crcs portable_crcs(Bytes packet) {
     return {icrc, uint16_t(~continue_vcrc(continue_vcrc(0xffff, packet), bytes_of(icrc)))};
 }
 
+uint32_t portable_masked_icrc(Bytes bytes) { return crc32_gzip_refl(0, bytes.data(), bytes.size()); }
+
+uint32_t masked_icrc(Bytes bytes) {
+    static const auto compute = widest_allowed().compute_masked;
+    return compute(bytes);
+}
+
 void add_crcs(MutableBytes frame) {
     const Crcs crcs = crcs_for(frame);
     store(frame.last(crcs_size).data(), crcs.icrc);

@@ -12,4 +12,7 @@ void add_crcs(MutableBytes frame);
 enum class CrcCheck : uint8_t { good, bad_icrc, bad_vcrc };
 CrcCheck check_crcs(Bytes frame);
 
+// The ICRC of at least 20 bytes in which the caller has set every variant bit, as RoCE needs.
+uint32_t masked_icrc(Bytes bytes);
+
 }  // namespace ipath

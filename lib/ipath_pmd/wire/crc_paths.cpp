@@ -162,6 +162,23 @@ Crcs multiplied_crcs(Bytes packet) {
     return {icrc, uint16_t(~remainder<vcrc_polynomial>(with_icrc))};
 }
 
+template <size_t width>
+uint32_t multiplied_icrc(Bytes bytes) {
+    if (bytes.size() % 4 != 0 || bytes.size() > longest) [[unlikely]]
+        return portable_masked_icrc(bytes);
+    __m128i sum = sum_of_products<width>(bytes);
+    add_products(sum, pair(icrc_seed ^ vcrc_seed), factors_from(bytes.size()));
+    return ~remainder<icrc_polynomial>(shorten<icrc_polynomial, 32>(sum));
+}
+
+[[gnu::target("pclmul"), gnu::flatten]] uint32_t sse_icrc(Bytes bytes) { return multiplied_icrc<16>(bytes); }
+[[gnu::target("pclmul,avx2,vpclmulqdq"), gnu::flatten]] uint32_t avx2_icrc(Bytes bytes) {
+    return multiplied_icrc<32>(bytes);
+}
+[[gnu::target("pclmul,avx512f,avx512vl,vpclmulqdq"), gnu::flatten]] uint32_t avx512_icrc(Bytes bytes) {
+    return multiplied_icrc<64>(bytes);
+}
+
 [[gnu::target("pclmul"), gnu::flatten]] Crcs sse_crcs(Bytes packet) { return multiplied_crcs<16>(packet); }
 [[gnu::target("pclmul,avx2,vpclmulqdq"), gnu::flatten]] Crcs avx2_crcs(Bytes packet) {
     return multiplied_crcs<32>(packet);
@@ -175,12 +192,12 @@ Crcs multiplied_crcs(Bytes packet) {
 #endif
 
 std::vector<ipath::CrcPath> ipath::crc_paths() {
-    std::vector<CrcPath> paths{{"portable", 0, portable_crcs}};
+    std::vector<CrcPath> paths{{"portable", 0, portable_crcs, portable_masked_icrc}};
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("pclmul")) paths.push_back({"sse", 128, sse_crcs});
+    if (__builtin_cpu_supports("pclmul")) paths.push_back({"sse", 128, sse_crcs, sse_icrc});
     if (__builtin_cpu_supports("vpclmulqdq")) {
-        if (__builtin_cpu_supports("avx2")) paths.push_back({"avx2", 256, avx2_crcs});
-        if (__builtin_cpu_supports("avx512vl")) paths.push_back({"avx512", 512, avx512_crcs});
+        if (__builtin_cpu_supports("avx2")) paths.push_back({"avx2", 256, avx2_crcs, avx2_icrc});
+        if (__builtin_cpu_supports("avx512vl")) paths.push_back({"avx512", 512, avx512_crcs, avx512_icrc});
     }
 #endif
     return paths;

@@ -29,9 +29,12 @@ struct CrcPath {
     unsigned vector_bits;
     // `packet` runs from the LRH through the padding, and holds at least an LRH and a BTH.
     Crcs (*compute)(Bytes packet);
+    // As masked_icrc().
+    uint32_t (*compute_masked)(Bytes bytes);
 };
 
 Crcs portable_crcs(Bytes packet);
+uint32_t portable_masked_icrc(Bytes bytes);
 
 // Those that this CPU can run, from the portable one to the widest.
 std::vector<CrcPath> crc_paths();

@@ -87,7 +87,7 @@ Arguments Arguments::parse(std::string_view device, const std::string& text) {
             throw SetupError{fmt::format("{}={}: {}", key, value, error.what()), {}, error.code()};
         }
     }
-    arguments.port.validate();
+    arguments.port.validate_for_ipoib();
     arguments.interface.validate();
     // Whoever asks for the mode asks for its MTU, and so for chains.
     if (arguments.interface.mode == Mode::connected) arguments.interface.mtu = arguments.interface.max_mtu();

@@ -62,7 +62,8 @@ Path read_path(const cm::Req& req, const cm::ReqPath& theirs, const MadAddress& 
               // 6 and up are all reserved.
               .mtu = ibv_mtu(std::min(req.mtu_rnr_retries >> 4, IBV_MTU_4096 + 1)),
               .packet_lifetime = uint8_t(std::max(theirs.ack_timeout >> 3, 1) - 1)};
-    if (theirs.hop_limit > 1)
+    // A REQ with no source LID came by RoCE, where every path is global.
+    if (theirs.hop_limit > 1 || (from.lid == Lid::none && from.global))
         path.address.global = {path.sgid, path.dgid, theirs.flow_label_rate.get() >> 12, theirs.traffic_class,
                                theirs.hop_limit};
     return path;

@@ -1,0 +1,5 @@
+sources += files(
+  'link.cpp',
+  'options.cpp',
+  'packet.cpp',
+)

@@ -1,0 +1,7 @@
+unit_tests += {'name': 'roce', 'sources': files(
+  'link_test.cpp',
+  'packet_test.cpp',
+), 'dependencies': [
+  cpp.find_library('rte_bus_vdev'),
+  cpp.find_library('rte_net_ring'),
+]}
