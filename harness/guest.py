@@ -8,12 +8,36 @@ from pathlib import Path
 from harness.host import Host
 from harness.lab import Lab
 from harness.paths import SHARED
-from harness.process import TIMEOUT, Outcome, wait_until
+from harness.process import TIMEOUT, Outcome, Process, wait_until
 
 LINUX_PEER = SHARED / "linux-peer"
 
 
-class Guest(Host):
+class GuestShell(Host):
+    """A guest, as the process whose input and output are those of its root shell."""
+
+    def __init__(self, shell: Process) -> None:
+        self.shell = shell
+
+    def attempt(self, script: str, timeout: float = TIMEOUT) -> Outcome:
+        since = self.shell.mark()
+        command = f"timeout -k1 {timeout} bash -ec {shlex.quote(script)} </dev/null 2>&1"
+        self.shell.write(f'{command}; echo "[status $? at {since}]"\n')
+        end = self.shell.wait_for(rf"\[status (\d+) at {since}\]\n", timeout + TIMEOUT, since)
+        return Outcome(script, int(end[1]), end.string[: end.start()])
+
+    def start(self, name: str, script: str) -> "GuestJob":
+        """Runs a script in the background. It ends with the guest at the latest."""
+        return GuestJob(self, name, script)
+
+    def serve(self, script: str) -> "GuestJob":
+        """Starts a server of the RDMA CM's, and returns once it listens."""
+        job = self.start("server", script)
+        self.run("until rdma resource show cm_id | grep -q LISTEN; do sleep 0.1; done", 3 * TIMEOUT)
+        return job
+
+
+class Guest(GuestShell):
     """A root shell in a guest. It boots in the background, and the first command waits for it.
 
     `cables` and `eth` are linux-peer's links, such as Namespace.add_cable_tap returns. The guest reads the
@@ -33,22 +57,11 @@ class Guest(Host):
     ) -> None:
         links = [f"--cable={cable}" for cable in cables] + [f"--eth={eth}"] * (eth is not None)
         settings = ["--stdin", "--quiet", f"--timeout={lifetime}", f"--share={share or lab.folder}"]
-        self.shell = lab.start(name, [LINUX_PEER / "run", *settings, *links, *options, "--", "bash"])
-
-    def attempt(self, script: str, timeout: float = TIMEOUT) -> Outcome:
-        since = self.shell.mark()
-        command = f"timeout -k1 {timeout} bash -ec {shlex.quote(script)} </dev/null 2>&1"
-        self.shell.write(f'{command}; echo "[status $? at {since}]"\n')
-        end = self.shell.wait_for(rf"\[status (\d+) at {since}\]\n", timeout + TIMEOUT, since)
-        return Outcome(script, int(end[1]), end.string[: end.start()])
-
-    def start(self, name: str, script: str) -> "GuestJob":
-        """Runs a script in the background. It ends with the guest at the latest."""
-        return GuestJob(self, name, script)
+        super().__init__(lab.start(name, [LINUX_PEER / "run", *settings, *links, *options, "--", "bash"]))
 
 
 class GuestJob:
-    def __init__(self, guest: Guest, name: str, script: str) -> None:
+    def __init__(self, guest: GuestShell, name: str, script: str) -> None:
         self._guest = guest
         self._script = script
         self._files = f"/tmp/{name}.{guest.shell.mark()}"

@@ -8,6 +8,7 @@ from harness.process import Failure
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("IPATH_BUILD", ROOT / "build")).resolve()
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "ipath-dpdk"
 SHARED = Path(os.environ.get("IPATH_SHARED", ROOT.parent / "shared")).resolve()
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from harness.dpdk import DpdkProcess
-from harness.flows import Flow
+from harness.flows import End, Flow
 from harness.lab import Lab
 from harness.paths import built
 from harness.process import Command
@@ -16,12 +16,21 @@ class PerfFlow(Flow):
         return int(self.process.telemetry("/ipath/perf")[self.counter])
 
 
-def start_perf(lab: Lab, test: Command, **settings: Any) -> tuple[DpdkProcess, DpdkProcess]:
-    """A server and a client that runs `test`, on a fresh shm link and a core each."""
-    link = ["--link", lab.shm_link()]
+def start_perf(
+    lab: Lab, test: Command, roce: tuple[End, End] | None = None, **settings: Any
+) -> tuple[DpdkProcess, DpdkProcess]:
+    """A server and a client that runs `test`, with a core each: on a fresh shm link, or on RoCE's ports."""
+    shm = lab.shm_link()
 
     def start(name: str, core: int, arguments: Command) -> DpdkProcess:
-        return DpdkProcess(lab, name, built("ipath-perf"), [*link, *arguments], core=core, **settings)
+        link = ["--link", shm]
+        ports: dict[str, Any] = {}
+        if roce:
+            end = roce[core]
+            link = ["--link", f"roce:{end.vdevs[0].partition(',')[0]}", "--ip", f"198.18.0.{core + 1}/24"]
+            ports = {"vdevs": end.vdevs, "eal": end.eal}
+        program = built("ipath-perf")
+        return DpdkProcess(lab, name, program, [*link, *arguments], core=core, **ports, **settings)
 
     server = start("perf-server", 0, ["--listen", "127.0.0.1:0"])
     port = server.wait_for(r"on port (\d+)")[1]

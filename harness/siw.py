@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 from harness.lab import Lab
+from harness.paths import CACHE
 from harness.process import run
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "ipath-dpdk"
 GUEST_CACHE = Path(os.environ.get("LINUX_PEER_CACHE", "/var/cache/linux-peer"))
 
 BUILD_SCRIPT = """

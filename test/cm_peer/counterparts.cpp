@@ -115,7 +115,9 @@ private:
             if (done.byte_len != buffer_.bytes.size())
                 throw SetupError{fmt::format("a message of {} bytes", done.byte_len)};
             if (shape_.headroom > 0 && !peers_.at(done.wr_id).handle)
-                aim(done.wr_id, {{.dlid = done.slid, .sl = done.sl}, be32toh(done.imm_data), RDMA_UDP_QKEY});
+                aim(done.wr_id, {reply_address(done, load<NetworkHeader>(buffer_.bytes.data()),
+                                               station_.stack.port().attributes()),
+                                 be32toh(done.imm_data), RDMA_UDP_QKEY});
         }
     }
 

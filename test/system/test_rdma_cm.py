@@ -23,21 +23,13 @@ def on_adapter(program, device):
     return f"{built(program)} {GUEST_EAL} -- --link verbs:{device}/1"
 
 
-class Linux(Guest):
-    def serve(self, command):
-        """Starts a server, and returns once it listens."""
-        job = self.start("server", command)
-        self.run("until rdma resource show cm_id | grep -q LISTEN; do sleep 0.1; done", SLOW)
-        return job
-
-
 class Cable:
     """A Linux guest with OpenSM, and a cable for one program of ours at a time."""
 
     def __init__(self, lab):
         self.lab = lab
         self.namespace = Namespace(lab, "cable")
-        self.linux = Linux(
+        self.linux = Guest(
             lab, [self.namespace.add_cable_tap("cable0")], eth=f"dgram:{lab.path('a')},{lab.path('b')}"
         )
         self.linux.start("opensm", "echo $$ >/tmp/opensm.pid; exec opensm --sweep 1")

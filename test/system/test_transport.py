@@ -11,7 +11,7 @@ from harness.dpdk import DpdkProcess
 from harness.paths import built
 from harness.perf import start_perf
 
-ROUNDS = ["RC", "UC", "UD", "channel", "lossy RC", "lossy channel"]
+ROUNDS = ["RC", "UC", "UD", "channel", "lossy RC", "lossy channel", "lossy UC"]
 
 
 @pytest.mark.parametrize(

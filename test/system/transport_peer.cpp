@@ -1,8 +1,9 @@
 // One end of test_transport.py: it does every operation to another copy of itself and checks each byte.
 //
-//     transport_peer [EAL options] -- LINK SM FOLDER NAME OTHER_NAME
+//     transport_peer [EAL options] -- LINK SM FOLDER NAME OTHER_NAME [ADDRESS/LENGTH]
 //
 // The two meet through files in FOLDER. The second round uses SL 1, whose frames the test's cable drops.
+// On RoCE, the address is its own, and SL 1 is traffic class 0x20.
 
 #include <fstream>
 
@@ -27,6 +28,7 @@ enum class Area : uint8_t { source, received, written, fetched, counter, count }
 
 struct Card {
     Lid lid;
+    Gid gid;
     Qpn qpn;
     Qpn other_qpn;
     uint32_t rkey;
@@ -39,8 +41,9 @@ void require(bool condition, const std::string& what) {
 
 class Peer {
 public:
-    Peer(ControlLoop& loop, Port& port, std::string own_prefix, std::string other_prefix)
-        : loop_{loop}, port_{port}, own_{std::move(own_prefix)}, other_{std::move(other_prefix)} {
+    Peer(ControlLoop& loop, Port& port, std::optional<Gid> gid, std::string own_prefix,
+         std::string other_prefix)
+        : loop_{loop}, port_{port}, gid_{gid}, own_{std::move(own_prefix)}, other_{std::move(other_prefix)} {
         for (size_t i = 0; i < sizes.size() * slot_size; ++i) memory_[i] = uint8_t(1 + (i + i / 251) % 251);
     }
 
@@ -58,7 +61,8 @@ public:
                                            IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
             const bool is_send = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
             const bool is_bare = opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_READ;
-            if ((type == IBV_QPT_UD && !is_send) || (type == IBV_QPT_UC && is_bare)) continue;
+            if ((type == IBV_QPT_UD && !is_send) || (type == IBV_QPT_UC && opcode == IBV_WR_RDMA_READ))
+                continue;
             const size_t count = type == IBV_QPT_RC ? sizes.size() : type == IBV_QPT_UC ? 6 : 4;
             std::fill(at(Area::received, 0), at(Area::counter, 0), 0);
             for (size_t i = 0; i < count && !is_bare; ++i) {
@@ -72,6 +76,10 @@ public:
             for (size_t i = 0; i < count; ++i) post(*qp, opcode, i, peer, handle.get());
             wait([&] { return sent_.size() == count && received_.size() == (is_bare ? 0 : count); },
                  "completions");
+            // Nothing else tells of its arrival.
+            if (type == IBV_QPT_UC && is_bare)
+                wait([&] { return at(Area::written, count - 1)[sizes.at(count - 1) - 1] != 0; },
+                     "the writes");
             swap({});
             verify(opcode, count,
                    is_send                      ? Area::received
@@ -80,6 +88,51 @@ public:
                    handle ? sizeof(Grh) : 0);
         }
         if (type == IBV_QPT_RC) test_atomics(*qp, peer);
+    }
+
+    // UC does not repair a loss, but what it delivers is whole and in order.
+    void test_lossy_uc() {
+        constexpr uint32_t count = 60;
+        constexpr uint32_t size = 2500;
+        const auto qp =
+            queue_->create_qp(*domain_, {IBV_QPT_UC, cq_.get(), cq_.get(), nullptr, {count, count, 1, 1}});
+        const Card peer = swap(card(qp->qpn()));
+        bring_up(*qp, IBV_QPT_UC, settings(peer, peer.qpn, 1));
+        std::fill(at(Area::received, 0), at(Area::counter, 0), 0);
+        for (size_t i = 0; i < count; ++i) {
+            ibv_sge piece = region_->piece({at(Area::received, 0) + i * size, size});
+            ibv_recv_wr request{receive_mark + i, nullptr, &piece, 1};
+            ibv_recv_wr* bad = nullptr;
+            require(qp->post_recv(&request, &bad) == 0, "posted");
+        }
+        swap({});
+        // Writes come last, because Soft-RoCE may take nothing more after a gap in one.
+        for (size_t i = 0; i < count; ++i) {
+            ibv_sge piece = region_->piece({at(Area::source, 0) + i, size});
+            ibv_send_wr request{i,
+                                nullptr,
+                                &piece,
+                                1,
+                                i < count / 2 ? IBV_WR_SEND_WITH_IMM : IBV_WR_RDMA_WRITE_WITH_IMM,
+                                IBV_SEND_SIGNALED};
+            request.imm_data = i;
+            request.wr.rdma = {peer.address + offset(Area::written, 0) + i * size, peer.rkey};
+            ibv_send_wr* bad = nullptr;
+            require(qp->post_send(&request, &bad) == 0, "posted");
+        }
+        wait([&] { return sent_.size() == count && received_.size() >= count / 4; }, "the survivors");
+        swap({});
+        uint32_t next = 0;
+        for (const ibv_wc& entry : received_) {
+            require(entry.imm_data >= next && entry.imm_data < count && entry.byte_len == size,
+                    "a survivor is in order and whole");
+            next = entry.imm_data + 1;
+            const uint8_t* bytes = entry.imm_data < count / 2
+                                       ? at(Area::received, 0) + (entry.wr_id - receive_mark) * size
+                                       : at(Area::written, 0) + size_t{entry.imm_data} * size;
+            require(std::equal(bytes, bytes + size, at(Area::source, 0) + entry.imm_data),
+                    "a survivor has the right bytes");
+        }
     }
 
     void test_channel(uint8_t sl) {
@@ -137,11 +190,17 @@ private:
     static size_t offset(Area area, size_t slot) { return (raw(area) * sizes.size() + slot) * slot_size; }
     uint8_t* at(Area area, size_t slot) { return &memory_[offset(area, slot)]; }
     Card card(Qpn qpn, Qpn other = {}) {
-        return {port_.attributes().lid, qpn, other, region_->rkey(),
+        return {port_.attributes().lid,
+                gid_.value_or(Gid{}),
+                qpn,
+                other,
+                region_->rkey(),
                 reinterpret_cast<uintptr_t>(memory_.data())};
     }
     [[nodiscard]] QueuePairSettings settings(const Card& peer, Qpn remote, uint8_t sl) const {
-        return {.address = to_ah_attr({peer.lid, sl}, port_.attributes()),
+        AddressVector path{peer.lid, sl};
+        if (gid_) path.global = {*gid_, peer.gid, 0, uint8_t(sl << 5), 64};
+        return {.address = to_ah_attr(path, port_.attributes()),
                 .remote_qpn = remote,
                 .send_psn = Psn{0xff'ffe0},
                 .receive_psn = Psn{0xff'ffe0},
@@ -244,6 +303,7 @@ private:
 
     ControlLoop& loop_;
     Port& port_;
+    std::optional<Gid> gid_;
     std::string own_;
     std::string other_;
     unsigned step_ = 0;
@@ -263,12 +323,15 @@ void run(const std::vector<std::string>& words) {
     PortOptions options{.identity = words.at(3)};
     options.set("link", words.at(0));
     if (words.at(1) == "on") options.set("sm", "on");
+    std::optional<Gid> gid;
+    if (words.size() > 5) gid = Gid{inet::Prefix::parse(words[5]).address.bytes};
+    if (options.kind == PortOptions::LinkKind::roce) options.set("ip", words.at(5));
     const auto port = open_port(loop, options);
     const Subscription enabled = port->enable();
     require(loop.run_until([&] { return port->attributes().state == IBV_PORT_ACTIVE; }, 120s),
             "the port is Active");
 
-    Peer peer{loop, *port, words.at(2) + "/" + words.at(3), words.at(2) + "/" + words.at(4)};
+    Peer peer{loop, *port, gid, words.at(2) + "/" + words.at(3), words.at(2) + "/" + words.at(4)};
     for (const auto& [type, name] : {std::pair{IBV_QPT_RC, "RC"}, {IBV_QPT_UC, "UC"}, {IBV_QPT_UD, "UD"}}) {
         peer.test_queue_pair(type, 0);
         fmt::print("passed {}\n", name);
@@ -279,6 +342,8 @@ void run(const std::vector<std::string>& words) {
     fmt::print("passed lossy RC\n");
     peer.test_channel(1);
     fmt::print("passed lossy channel\n");
+    peer.test_lossy_uc();
+    fmt::print("passed lossy UC\n");
     peer.finish();
 }
 
