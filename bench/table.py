@@ -101,12 +101,12 @@ def router_rows() -> Iterator[Row]:
             )
 
 
-def verbs(operation: str, size: int, per_million: float = 1) -> Side:
-    """ipath-perf on shm. Its figure is millions of operations a second, times `per_million`."""
+def verbs(operation: str, size: int, per_million: float = 1, roce: Memif | None = None) -> Side:
+    """ipath-perf on shm or RoCE. Its figure is millions of operations a second, times `per_million`."""
 
     def start(lab: Lab) -> Meter:
         test = ["--op", operation, "--size", str(size), "--seconds", "86400"]
-        _, client = start_perf(lab, test, **SETTINGS)
+        _, client = start_perf(lab, test, roce.ends(lab) if roce else None, **SETTINGS)
         client.until(lambda: "/ipath/perf" in client.telemetry("/"), "its telemetry")
         return scaled(PerfFlow(client, 0, "completed").established().mpps, per_million)
 
@@ -139,4 +139,5 @@ ROWS = [
     ),
     *(Row(f"crc {size} B", shm([size], crc="on"), [shm([size], crc="off")]) for size in (64, 2048)),
     Row("cable 64 B", cable(Memif()), memif_pairs([64])),
+    Row("roce 64 B", verbs("send", 64, roce=Memif()), memif_pairs([64])),
 ]
