@@ -208,7 +208,7 @@ class TestRouting:
         gateway.router.wait_for("reading them all again")
         expected = dict.fromkeys(prefixes, ["198.18.1.180"])
         gateway.router.until(lambda: gateway.kernel_routes() == expected, "the last state")
-        gateway.run("ip route flush via 198.18.1.180")
+        gateway.run("ip link set gw-eth down; ip link set gw-eth up")  # The kernel reports no route's end.
         gateway.router.until(lambda: not gateway.kernel_routes(), "the routes to go")
 
     def test_reloads_change_taps_or_are_refused_whole(self, gateway):

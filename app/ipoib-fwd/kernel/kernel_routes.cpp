@@ -10,7 +10,7 @@ namespace {
 
 // Changes come in bunches, and the kernel tells of an address's end before it removes the routes.
 constexpr Duration settling_time = 50ms;
-constexpr size_t messages_per_turn = 512;
+constexpr size_t routes_per_turn = 512;
 
 }  // namespace
 
@@ -41,6 +41,7 @@ void KernelRoutes::read_again_soon() {
 // The table comes on the socket that changes come on, so that they are in order. A new socket has no
 // backlog of changes that the table already includes.
 void KernelRoutes::read_again() {
+    sweeper_.cancel();
     watch_.reset();
     socket_ = std::make_unique<Netlink>(
         std::initializer_list<int>{RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE, RTNLGRP_NEXTHOP});
@@ -59,7 +60,7 @@ void KernelRoutes::receive() {
         take(message);
     };
     auto received = Netlink::Received::some;
-    while (received == Netlink::Received::some && count < messages_per_turn)
+    while (received == Netlink::Received::some && count < routes_per_turn)
         received = socket_->receive(handler);
     if (received != Netlink::Received::overrun) return;
     log::warning("the kernel's routes changed faster than they were read; reading them all again");
@@ -91,16 +92,26 @@ void KernelRoutes::take(const nlmsghdr& message) {
 }
 
 void KernelRoutes::end_stage() {
-    const auto is_gone = [this](const auto& known) { return known.second.reading != reading_; };
     if (stage_ == Stage::nexthops) {
-        std::erase_if(nexthops_, is_gone);
+        std::erase_if(nexthops_, [this](const auto& known) { return known.second.reading != reading_; });
         stage_ = Stage::routes;
         socket_->start<rtmsg>(RTM_GETROUTE, NLM_F_DUMP);
         return socket_->send();
     }
-    for (auto route = routes_.begin(); route != routes_.end();) {
+    swept_to_ = {};
+    sweep();
+}
+
+// Removes the routes that this reading did not see.
+void KernelRoutes::sweep() {
+    auto route = routes_.lower_bound(swept_to_);
+    for (size_t count = 0; route != routes_.end() && count < routes_per_turn; ++count) {
         const auto here = route++;
-        if (is_gone(*here)) install(routes_.extract(here).key().first);
+        if (here->second.reading != reading_) install(routes_.extract(here).key().first);
+    }
+    if (route != routes_.end()) {
+        swept_to_ = route->first;
+        return sweeper_.start();
     }
     stage_ = Stage::following;
     if (in_doubt_) read_again_soon();

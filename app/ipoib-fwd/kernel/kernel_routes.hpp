@@ -23,6 +23,7 @@ public:
 
 private:
     enum class Stage : uint8_t { nexthops, routes, following };
+    using Key = std::pair<inet::Prefix, uint32_t>;  // With the metric.
     struct Entry {
         KernelTarget target;
         uint32_t reading = 0;       // The last one that it was seen in.
@@ -33,6 +34,7 @@ private:
     void receive();
     void take(const nlmsghdr& message);
     void end_stage();
+    void sweep();
     void add(KernelRoute route, uint16_t flags);
     void remove(const KernelRoute& route);
     void install(const inet::Prefix& prefix);
@@ -41,7 +43,7 @@ private:
     ControlLoop& loop_;
     RouteTable& table_;
     PortOf port_of_;
-    std::map<std::pair<inet::Prefix, uint32_t>, Entry> routes_;  // By prefix and metric.
+    std::map<Key, Entry> routes_;
     std::map<uint32_t, Entry> nexthops_;
     Stage stage_ = Stage::following;
     uint32_t reading_ = 0;
@@ -50,6 +52,8 @@ private:
     std::unique_ptr<Netlink> socket_;
     Subscription watch_;
     Timer timer_;
+    Key swept_to_{};
+    Timer sweeper_{loop_, [this] { sweep(); }};
 };
 
 }  // namespace ipath::router
