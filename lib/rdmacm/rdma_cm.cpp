@@ -17,7 +17,7 @@ bool Event::is_error() const {
 }
 
 std::string to_string(const Event& event) {
-    const std::string name = fmt::format("{}, status {}", rdma_event_str(event.event), event.status);
+    std::string name = fmt::format("{}, status {}", rdma_event_str(event.event), event.status);
     if (event.failed_call != nullptr) return fmt::format("{}: {}: {}", name, event.failed_call, event.why);
     if (event.status < 0) return name + ": " + std::generic_category().message(-event.status);
     if (event.event != RDMA_CM_EVENT_REJECTED) return name;
