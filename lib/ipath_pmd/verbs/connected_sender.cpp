@@ -14,9 +14,7 @@ uint32_t slots_for(const DevicePort& port) {
     return std::min<uint32_t>(most_in_flight, port.device->limits().max_cqe);
 }
 
-DeviceConnection::Flow& flow_at(uint64_t id) {
-    return *reinterpret_cast<DeviceConnection::Flow*>(id);
-}
+DeviceConnection::Flow& flow_at(uint64_t id) { return *reinterpret_cast<DeviceConnection::Flow*>(id); }
 
 }  // namespace
 
@@ -73,6 +71,9 @@ bool DeviceConnectedSender::send_one(rte_mbuf* packet, const ConnectedDeparture&
     const auto room = std::span{pieces_}.subspan(1);
     auto count = describe_chain(pools, packet, frame_header_, room);
     if (!count) {
+        // A connection takes no more spares than it leaves, so that a frozen peer cannot hold them all.
+        const uint32_t most_for_each = max_body_ / spare_room + 1;
+        if (in_flight * most_for_each >= rte_mempool_avail_count(spares_.get())) return wait_or_drop();
         rte_mbuf* copy = rte_pktmbuf_copy(packet, spares_.get(), frame_header_, UINT32_MAX);
         if (copy == nullptr) return wait_or_drop();
         rte_pktmbuf_free(std::exchange(packet, copy));
