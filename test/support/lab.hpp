@@ -2,10 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include "ipath/core/temporary_folder.hpp"
 #include "ipath/fabric/port_registry.hpp"
 #include "ipath/ipath_pmd/port/soft_port.hpp"
-
-#include "support/temporary_folder.hpp"
 
 namespace ipath::test {
 

@@ -77,7 +77,8 @@ void Engine::hear_responses() {
             }
             return --budget > 0 ? Verdict::more : Verdict::enough;
         });
-    // An answer that is waiting to be read is not late, but a ring that never empties must not stop the clock.
+    // An answer that is waiting to be read is not late, but a ring that never empties must not stop the
+    // clock.
     const Duration grace = budget > 0 ? 0ms : 100ms;
     if (!timing_.empty() && now() - grace >= next_scan_) run_timers();
 }

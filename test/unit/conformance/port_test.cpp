@@ -5,10 +5,10 @@
 #include <infiniband/umad_types.h>
 
 #include "ipath/core/error.hpp"
+#include "ipath/core/temporary_folder.hpp"
 #include "ipath/fabric/port_registry.hpp"
 #include "ipath/rdmacm/sa_client.hpp"
 
-#include "support/temporary_folder.hpp"
 #include "unit/conformance/endpoint.hpp"
 
 namespace ipath::test {

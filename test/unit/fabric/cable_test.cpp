@@ -4,11 +4,11 @@
 #include <rte_alarm.h>
 
 #include "ipath/core/error.hpp"
+#include "ipath/core/temporary_folder.hpp"
 #include "ipath/ipath_pmd/link/device_pump.hpp"
 
 #include "raw_end.hpp"
 #include "support/pool.hpp"
-#include "support/temporary_folder.hpp"
 #include "wire_pair.hpp"
 
 namespace ipath::test {

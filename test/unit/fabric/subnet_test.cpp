@@ -2,12 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include "ipath/core/temporary_folder.hpp"
 #include "ipath/fabric/patch_panel.hpp"
 #include "ipath/fabric/port_registry.hpp"
 #include "ipath/fabric/subnet_manager.hpp"
 #include "ipath/ipath_pmd/link/cable.hpp"
 
-#include "support/temporary_folder.hpp"
 #include "wire_pair.hpp"
 
 namespace ipath::test {

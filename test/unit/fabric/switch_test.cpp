@@ -1,12 +1,12 @@
 #include <gmock/gmock.h>
 
 #include "ipath/core/error.hpp"
+#include "ipath/core/temporary_folder.hpp"
 #include "ipath/fabric/patch_panel.hpp"
 #include "ipath/ipath_pmd/link/shm_link.hpp"
 #include "ipath/ipath_pmd/wire/pma.hpp"
 
 #include "raw_end.hpp"
-#include "support/temporary_folder.hpp"
 
 namespace ipath::test {
 namespace {

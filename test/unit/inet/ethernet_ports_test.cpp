@@ -4,11 +4,11 @@
 #include <sched.h>
 
 #include "ipath/core/error.hpp"
+#include "ipath/core/temporary_folder.hpp"
 #include "ipath/inet/icmp.hpp"
 
 #include "ethernet_end.hpp"
 #include "support/captures.hpp"
-#include "support/temporary_folder.hpp"
 
 namespace ipath::inet {
 namespace {

@@ -8,9 +8,9 @@
 #include <sys/un.h>
 
 #include "ipath/core/error.hpp"
+#include "ipath/core/temporary_folder.hpp"
 
 #include "numbered_packets.hpp"
-#include "support/temporary_folder.hpp"
 
 namespace ipath::test {
 namespace {

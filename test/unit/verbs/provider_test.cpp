@@ -3,10 +3,10 @@
 #include <rte_malloc.h>
 
 #include "ipath/core/error.hpp"
+#include "ipath/core/temporary_folder.hpp"
 #include "ipath/ipath_pmd/verbs/verbs_port.hpp"
 
 #include "mock_verbs/mock_adapter.hpp"
-#include "support/temporary_folder.hpp"
 #include "unit/conformance/endpoint.hpp"
 
 namespace ipath::test {

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "ipath/core/temporary_folder.hpp"
