@@ -1,6 +1,7 @@
 #include "ipath/ipoib/connected/acceptor.hpp"
 
 #include "ipath/core/error.hpp"
+#include "ipath/rdmacm/ib_cm/codec.hpp"
 
 namespace ipoib::connected {
 namespace {
@@ -8,10 +9,15 @@ namespace {
 using Kind = rdmacm::CmEvent::Kind;
 using rdmacm::RejectReason;
 
-// A peer chooses the CM's time-outs, and may choose hours.
-constexpr Duration closing_patience = 3s;
 // Senders close their own idle connections, so this is for those of peers that have gone.
 constexpr int idle_factor = 2;
+
+// A DREQ can overtake the last packets, and Linux, told to disconnect, goes on sending until its timewait
+// ends. That follows from the packet lifetime, which the peer chooses.
+Duration lingering_for(const rdmacm::Path& path) {
+    using namespace rdmacm::ib_cm;  // NOLINT(google-build-using-namespace)
+    return std::min<Duration>(duration_of(ack_timeout(path.packet_lifetime, ack_patience)), 20s) + 500ms;
+}
 
 }  // namespace
 
@@ -20,6 +26,7 @@ struct Acceptor::Accepted : End {
 
     uint64_t incarnation = 0;
     bool established = false;
+    Duration lingering{};
     std::optional<Timer> closing;
 };
 
@@ -66,6 +73,7 @@ void Acceptor::on_request(std::unique_ptr<rdmacm::Connection> request,
         ++loads_[queue];
         entry->second->cm = std::move(request);
         entry->second->incarnation = greeting.incarnation.get();
+        entry->second->lingering = lingering_for(details.path);
         accept(entry);
     } catch (const SetupError&) {
         // The adapter has no QP, or will not take the path. Ending the request rejects it.
@@ -96,8 +104,8 @@ void Acceptor::on_event(Table::iterator entry, Kind kind) {
     if (kind == Kind::established)
         entry->second->established = true;
     else if (kind == Kind::disconnect_requested || kind == Kind::disconnected)
-        close(entry);  // The QP stays through timewait, as a DREQ can overtake the last packets.
-    else
+        close(entry);
+    else if (kind != Kind::timewait_exit)
         erase(entry);
 }
 
@@ -109,8 +117,8 @@ void Acceptor::forget_earlier_life(const PeerId& peer, const Greeting& greeting)
 void Acceptor::close(Table::iterator entry) {
     Accepted& end = *entry->second;
     end.cm->disconnect();
-    if (!end.closing)
-        end.closing.emplace(exchange_.loop, [this, entry] { erase(entry); }).start(closing_patience);
+    if (!end.closing) end.closing.emplace(exchange_.loop, [this, entry] { erase(entry); });
+    end.closing->start(end.lingering);
 }
 
 Acceptor::Table::iterator Acceptor::erase(Table::iterator entry) {

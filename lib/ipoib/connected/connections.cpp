@@ -1,6 +1,7 @@
 #include "ipath/ipoib/connected/connections.hpp"
 
 #include <rte_random.h>
+#include <unistd.h>
 
 #include "ipath/ipoib/engine.hpp"
 
@@ -20,11 +21,12 @@ ConnectedOptions channel_options(const Engine& engine) {
 std::shared_ptr<rdmacm::IbCm> connection_manager(const std::shared_ptr<Port>& port) {
     try {
         return rdmacm::IbCm::of(port);
-    } catch (const SetupError& error) {
+    } catch (const SetupError&) {
+        if (access("/sys/module/ib_cm", F_OK) != 0) throw;
         throw SetupError{
-            std::string{"mode=connected needs the port's connection manager ("} + error.what() + ")",
-            "use mode=datagram, or unload the kernel's ib_cm and with it the kernel's IPoIB and RDMA "
-            "CM (`modprobe -r ib_ipoib rdma_ucm rdma_cm ib_cm`); only one program on a port can connect",
+            "mode=connected needs the connection manager of " + port->name() + ", and the kernel has it",
+            "use mode=datagram, or unload the kernel's ib_cm, and with it the kernel's IPoIB and RDMA CM: "
+            "modprobe -r ib_ipoib rdma_ucm rdma_cm ib_cm",
             EBUSY};
     }
 }
