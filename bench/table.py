@@ -21,6 +21,8 @@ from harness.flows import (
 from harness.perf import PerfFlow, start_perf
 from harness.traffic import IMIX, Traffic
 
+LARGEST_FRAME = 65520 + 14
+
 # Memory grows on demand from here.
 SETTINGS: dict[str, Any] = {"hugepages": True, "memory": 32}
 
@@ -130,6 +132,13 @@ ROWS = [
     *(Row(f"link {size} B", shm([size]), memif_pairs([size])) for size in (64, 512, 1500)),
     Row("link IMIX", shm(IMIX), memif_pairs(IMIX)),
     *router_rows(),
+    Row("connected 64 B", shm([64], mode="connected"), memif_pairs([64])),
+    Row(
+        "connected 65520 B",
+        bit_rate(shm([LARGEST_FRAME], mode="connected"), LARGEST_FRAME),
+        [bit_rate(side, 1500) for side in memif_pairs([1500])],
+        unit="Gbit/s",
+    ),
     Row("RC send 64 B", verbs("send", 64), memif_pairs([64])),
     Row(
         "RDMA write 64 KiB",

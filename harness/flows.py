@@ -19,6 +19,7 @@ LINK_ROUTER = {4: "198.18.0.1", 6: "2001:db8::1"}
 ETHERNET_HOST = {4: "198.18.1.2", 6: "2001:db8:1::2"}
 ETHERNET_ROUTER = {4: "198.18.1.1", 6: "2001:db8:1::1"}
 SINK = "net_null0,no-rx=1"
+LONGEST_SEGMENT = 4096  # Longer frames are chains.
 
 
 def with_lengths(addresses: dict[int, str]) -> list[str]:
@@ -58,9 +59,11 @@ class End:
 def send(lab: Lab, end: End, traffic: Traffic, options: Sequence[str] = (), **settings: Any) -> None:
     """Starts testpmd as a source, on core 0."""
     if traffic.suits_txonly:
+        whole, rest = divmod(traffic.sizes[0], LONGEST_SEGMENT)
+        segments = [LONGEST_SEGMENT] * whole + [rest] * (rest > 0)
         options = [
             *options,
-            f"--txpkts={traffic.sizes[0]}",
+            f"--txpkts={','.join(map(str, segments))}",
             f"--tx-ip={traffic.source},{traffic.destinations[0]}",
         ]
         testpmd = Testpmd(lab, "source", end.vdevs, options, forward="txonly", eal=end.eal, **settings)
