@@ -14,7 +14,7 @@ namespace {
 
 using namespace ipath;  // NOLINT(google-build-using-namespace)
 
-// 67 ms each way, so that a lost tail is sent again after 134 ms or so. Linux waits for 2 s.
+// 67 ms each way, so that a lost tail is sent again after 268 ms or so. Linux waits for 2 s.
 constexpr uint8_t packet_lifetime = 14;
 
 roce::Host& host_of(Port& port) {
