@@ -73,6 +73,18 @@ class Peer:
         return self.finish()
 
 
+def check_mckey(linux, peer, family):
+    mckey = f"mckey -m {GROUP[family]} -b {LINUX[family]}"
+    receiver = linux.start("mckey", mckey)
+    receiver.wait_for("joined", SLOW)
+    assert peer.do(f"mckey-sender {GROUP[family]}") == "ok"
+    assert "data transfers complete" in receiver.wait(SLOW).check()
+
+    peer.serve(f"mckey-receiver {GROUP[family]}")
+    linux.run(f"{mckey} -s", SLOW)
+    assert peer.finish() == "ok"
+
+
 @pytest.fixture(scope="module")
 def cable(linux_peer, module_lab):
     return Cable(module_lab)
@@ -128,15 +140,7 @@ class TestWithLinuxOnACable:
 
     @both_families
     def test_mckey_passes_in_both_roles(self, cable, peer, family):
-        mckey = f"mckey -m {GROUP[family]} -b {LINUX[family]}"
-        receiver = cable.linux.start("mckey", mckey)
-        receiver.wait_for("joined", SLOW)
-        assert peer.do(f"mckey-sender {GROUP[family]}") == "ok"
-        assert "data transfers complete" in receiver.wait(SLOW).check()
-
-        peer.serve(f"mckey-receiver {GROUP[family]}")
-        cable.linux.run(f"{mckey} -s", SLOW)
-        assert peer.finish() == "ok"
+        check_mckey(cable.linux, peer, family)
 
     def test_failures_are_the_same_from_our_cm_and_from_linuxs(self, cable, peer):
         def commands(server):

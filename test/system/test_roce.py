@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from test_rdma_cm import GROUP, GUEST_EAL, LINUX, OUR_ADDRESSES, OURS, PINGS, SLOW, Peer, both_families
+from test_rdma_cm import GUEST_EAL, LINUX, OUR_ADDRESSES, OURS, PINGS, SLOW, Peer, both_families, check_mckey
 from test_transport import ROUNDS
 
 from harness import DpdkProcess, Namespace, af_packet, built
@@ -88,15 +88,7 @@ class TestExamples:
         server.wait(SLOW).check()
 
     def test_mckey_passes_in_both_roles(self, wire, peer):
-        mckey = f"mckey -m {GROUP[4]} -b {LINUX[4]}"
-        receiver = wire.linux.start("mckey", mckey)
-        receiver.wait_for("joined", SLOW)
-        assert peer.do(f"mckey-sender {GROUP[4]}") == "ok"
-        assert "data transfers complete" in receiver.wait(SLOW).check()
-
-        peer.serve(f"mckey-receiver {GROUP[4]}")
-        wire.linux.run(f"{mckey} -s", SLOW)
-        assert peer.finish() == "ok"
+        check_mckey(wire.linux, peer, 4)
 
 
 @both_families

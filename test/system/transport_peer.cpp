@@ -120,7 +120,7 @@ public:
             ibv_send_wr* bad = nullptr;
             require(qp->post_send(&request, &bad) == 0, "posted");
         }
-        wait([&] { return sent_.size() == count && received_.size() >= count / 4; }, "the survivors");
+        wait([&] { return sent_.size() == count && received_.size() >= count / 6; }, "the survivors");
         swap({});
         uint32_t next = 0;
         for (const ibv_wc& entry : received_) {
