@@ -124,6 +124,7 @@ TEST_F(ConnectedFailure, OneOfEightyPeersFreezesAndDelaysNobody) {
     Host& hub = add(1);
     Host& sleeper = add(2, {.apart = true});
     std::vector<Host*> others;
+    others.reserve(79);
     // A switch has 63 ports.
     for (unsigned i = 0; i < 79; ++i) others.push_back(&add(10 + i, {.port = 10 + i / 2}));
     for (Host* peer : others) ASSERT_TRUE(delivers(hub, *peer, large));
