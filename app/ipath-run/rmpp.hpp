@@ -39,7 +39,7 @@ private:
 class RmppReceiver {
 public:
     // Gives the ACK to send, if one is due.
-    std::optional<Mad> on_segment(const Mad& segment);
+    std::optional<Mad> on_segment(const Mad& mad);
     [[nodiscard]] bool finished() const { return finished_; }
     std::vector<uint8_t> take_message() { return std::move(message_); }
 

@@ -194,6 +194,7 @@ TEST(AdjacencyTable, AnEntryIsListedWhileItIsHeldAndOutlastsABurst) {
     std::shared_ptr<Adjacency> outliving;
     AdjacencyTable table{loop, 4};
     std::vector<std::shared_ptr<Adjacency>> held;
+    held.reserve(20);
     for (unsigned number = 0; number < 20; ++number) held.push_back(table.pin(host(number)));
     EXPECT_EQ(table.try_pin(host(20)), nullptr);
     EXPECT_EQ(outliving = table.try_pin(host(1)), held[1]);
