@@ -51,17 +51,18 @@ class Outcome:
 def run(command: Command, timeout: float = TIMEOUT) -> Outcome:
     """Runs a command to its end."""
     text = shlex.join(map(str, command))
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=timeout,
-        )
-    except subprocess.TimeoutExpired as late:
-        raise Failure(f"waited {timeout:g} s for {text}\n{(late.output or b'').decode()}") from None
-    return Outcome(text, done.returncode, done.stdout.decode(errors="replace"))
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, process_group=0
+    ) as child:
+        try:
+            output = child.communicate(timeout=timeout)[0]
+        except subprocess.TimeoutExpired as late:
+            raise Failure(f"waited {timeout:g} s for {text}\n{(late.output or b'').decode()}") from None
+        finally:
+            # Cut short by the deadline or a signal, it must not leave its own children running.
+            if child.poll() is None:
+                os.killpg(child.pid, signal.SIGKILL)
+    return Outcome(text, child.returncode, output.decode(errors="replace"))
 
 
 class Process:
