@@ -6,6 +6,7 @@ sources += files(
   'ethernet_device.cpp',
   'gate.cpp',
   'log.cpp',
+  'simd.cpp',
 )
 
 # The one file of the library that sees DPDK's driver headers.

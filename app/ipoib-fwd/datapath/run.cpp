@@ -1,13 +1,10 @@
-// It comes first, because other headers include it and DPDK 22.11 leaves its linkage out.
-extern "C" {
-#include <generic/rte_vect.h>
-}
+#include "datapath/run.hpp"
 
-#include <rte_cpuflags.h>
 #include <rte_vect.h>
 
+#include "ipath/core/simd.hpp"
+
 #include "datapath/headers.hpp"
-#include "datapath/run.hpp"
 
 namespace ipath::router {
 namespace {
@@ -173,9 +170,7 @@ template <Family family>
 
 RunFunction choose_run_function(Family family) {
 #ifdef RTE_ARCH_X86
-    if (rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_256 &&
-        rte_cpu_get_flag_enabled(RTE_CPUFLAG_AVX2) == 1)
-        return family == Family::v4 ? run_by_eights<Family::v4> : run_by_eights<Family::v6>;
+    if (may_use_avx2()) return family == Family::v4 ? run_by_eights<Family::v4> : run_by_eights<Family::v6>;
 #endif
     return family == Family::v4 ? run_singly<Family::v4> : run_singly<Family::v6>;
 }
