@@ -11,6 +11,7 @@ from harness.flows import (
     ETHERNET_HOST,
     LINK_HOST,
     LINK_ROUTER,
+    LONGEST_SEGMENT,
     End,
     Flow,
     receive,
@@ -41,7 +42,11 @@ def pair(
     """testpmd -> link -> testpmd, with the ends started in order."""
     first, second = ends(lab)
     traffic = Traffic(LINK_HOST[4], [LINK_ROUTER[4]], sizes)
-    options = ["--mbuf-size=4352"] * (max(sizes) > 2048)
+    options = []
+    if max(sizes) > 2048:
+        # Mbufs to suit the frames, and no more memory in them than usual.
+        options = [f"--mbuf-size={min(max(sizes), LONGEST_SEGMENT) + 256}"]
+        settings["mbufs"] = 2048
     if first_sends:
         send(lab, first, traffic, options, **settings)
         return receive(lab, second, options, **settings).established()

@@ -19,7 +19,7 @@ LINK_ROUTER = {4: "198.18.0.1", 6: "2001:db8::1"}
 ETHERNET_HOST = {4: "198.18.1.2", 6: "2001:db8:1::2"}
 ETHERNET_ROUTER = {4: "198.18.1.1", 6: "2001:db8:1::1"}
 SINK = "net_null0,no-rx=1"
-LONGEST_SEGMENT = 4096  # Longer frames are chains.
+LONGEST_SEGMENT = 32768  # Longer frames are chains.
 
 
 def with_lengths(addresses: dict[int, str]) -> list[str]:

@@ -15,7 +15,7 @@ inline void copy_record(RingWriter& ring, Bytes packet, size_t trailer) {
     if (trailer == 0) reinterpret_cast<Lrh*>(record)->words = uint16_t((packet.size() + icrc_size) / 4);
 }
 
-// A record ring in private memory: up to 512 KiB of packets, from one lcore to one other or to itself. Pages
+// A record ring in private memory: up to 1 MiB of packets, from one lcore to one other or to itself. Pages
 // that it never fills cost nothing.
 class PacketQueue : Pinned {
 public:

@@ -19,12 +19,12 @@ namespace ipath {
 class Inspector;
 
 struct RingMemory {
-    static constexpr uint32_t capacity = 512 * 1024;
+    static constexpr uint32_t capacity = 1024 * 1024;
     static constexpr uint32_t slack = 8 * 1024;
 
-    // Free-running byte counts, on lines that the adjacent-line prefetcher does not pair.
+    // Free-running byte counts, too far apart for a prefetcher to fetch one with the other.
     alignas(128) std::atomic<uint32_t> produced;
-    alignas(128) std::atomic<uint32_t> consumed;
+    alignas(2048) std::atomic<uint32_t> consumed;
     alignas(4096) std::array<uint8_t, capacity + slack> records;
 
     uint8_t* at(uint32_t position) { return records.data() + position % capacity; }
@@ -50,6 +50,8 @@ public:
     // going through memory. A writer of large bursts that finds its reader that far away therefore builds
     // records in a private buffer, and copies them out with non-temporal stores.
     enum class Stores : uint8_t { adaptive, cached, streaming };
+    // How far past a record its filler may prefetch for writing, without taking a line of somebody else's.
+    static constexpr uint32_t prefetch_reach = 3584;
 
     RingWriter(RingMemory& memory, Inspector* inspector, std::atomic<bool>& broken,
                Stores stores = Stores::adaptive);
@@ -78,7 +80,7 @@ private:
     struct alignas(64) Staging {
         static constexpr uint32_t window = 8192;
         // With the part of a line that comes before it, and of another after.
-        std::array<uint8_t, window + 128> bytes;
+        std::array<uint8_t, window + 128 + prefetch_reach> bytes;
     };
 
     [[nodiscard]] uint32_t position() const { return window_position_ + uint32_t(cursor_ - window_); }

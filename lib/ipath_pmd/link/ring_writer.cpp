@@ -21,8 +21,8 @@ constexpr uint32_t prefetch_distance = 6 * 1024;
 // A line from a core behind the same cache comes in under 60 ns, timing included, and from another in over
 // 130.
 constexpr uint64_t far_lines_per_second = 9'000'000;
-// Readings move `distance_` by one, between 0 and this.
-constexpr uint8_t farthest = 5;
+// Readings move `distance_` between 0 and this. Far ones count double, as a prefetcher can fake a near one.
+constexpr uint8_t farthest = 9;
 
 const uint8_t* line_of(const uint8_t* byte) { return byte - reinterpret_cast<uintptr_t>(byte) % line; }
 
@@ -117,7 +117,7 @@ uint32_t RingWriter::read_consumed() {
     const uint64_t start = time_now();
     const uint32_t consumed = memory_->consumed.load(std::memory_order_acquire);
     const bool far = time_now() - start > rte_get_tsc_hz() / far_lines_per_second;
-    if (consumed != limit_ - usable) distance_ = std::clamp(distance_ + (far ? 1 : -1), 0, int{farthest});
+    if (consumed != limit_ - usable) distance_ = std::clamp(distance_ + (far ? 2 : -1), 0, int{farthest});
     return consumed;
 }
 

@@ -6,7 +6,7 @@ namespace {
 // A ring that leads to one lane is its own flow control, and fills first. One that peers share must not be
 // filled for one that has frozen: all that such a peer is sent fits in the last ring on its way.
 constexpr uint32_t direct_window = 2 * RingMemory::capacity;
-constexpr uint32_t shared_window = RingMemory::capacity / 2;
+constexpr uint32_t shared_window = RingMemory::capacity / 4;
 
 // A QP that the link refused keeps its place, so that each has its turn at a ring that is always full.
 template <class Tag>

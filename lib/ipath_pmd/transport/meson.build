@@ -7,6 +7,7 @@ sources += files(
   'datagram_sender.cpp',
   'engine.cpp',
   'engine_control.cpp',
+  'long_copy.cpp',
   'qp.cpp',
   'qp_attributes.cpp',
   'regions.cpp',

@@ -1,6 +1,7 @@
 #include "ipath/ipath_pmd/transport/requester.hpp"
 
 #include "ipath/ipath_pmd/transport/engine.hpp"
+#include "ipath/ipath_pmd/transport/long_copy.hpp"
 #include "ipath/ipath_pmd/transport/packet_copy.hpp"
 #include "ipath/ipath_pmd/transport/soft_domain.hpp"
 #include "ipath/ipath_pmd/transport/usual_send.hpp"
@@ -76,18 +77,19 @@ uint32_t Requester::first_psn(const SendWork& work) const { return work.end - qp
 [[gnu::always_inline]] inline void Requester::copy_payload(SendWork& work, uint32_t offset,
                                                            MutableBytes to) const {
     if (work.piece_count == 1) [[likely]] {
-        ipath::copy_payload(to.data(), bytes_at(as_posted(work).pieces()[0].addr) + offset, to.size());
+        const uint8_t* from = bytes_at(as_posted(work).pieces()[0].addr) + offset;
+        to.size() < long_copy_size ? ipath::copy_payload(to.data(), from, to.size()) : copy_long(to, from);
     } else if (work.is(SendWork::is_inline)) {
         ipath::copy_payload(to.data(), as_posted(work).tail() + offset, to.size());
     } else if (work.packet == nullptr) {
         gather(as_posted(work).pieces(), offset, to);
     } else if (!work.is(SendWork::tagged)) {
-        gather(work.packet, offset, to);
+        gather_long(work.packet, offset, to);
     } else if (offset > 0) {
-        gather(work.packet, frame_header_ + offset - sizeof work.immediate, to);
+        gather_long(work.packet, frame_header_ + offset - sizeof work.immediate, to);
     } else {
         store(to.data(), work.immediate);
-        gather(work.packet, frame_header_, to.subspan(sizeof work.immediate));
+        gather_long(work.packet, frame_header_, to.subspan(sizeof work.immediate));
     }
 }
 

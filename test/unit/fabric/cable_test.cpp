@@ -120,7 +120,7 @@ TEST_F(Cable, AFullRingHoldsMadsUpOnlyBriefly) {
 
 TEST_F(Cable, AnArpFloodDoesNotCrowdOutMads) {
     // Workers pump, and control gets no turn meanwhile.
-    for (int count = 0; count < 1000; ++count) {
+    for (int count = 0; count < 2000; ++count) {
         inject(framed(to_qp(ip_qpn, arp)));
         queues.receive();
     }
@@ -129,7 +129,7 @@ TEST_F(Cable, AnArpFloodDoesNotCrowdOutMads) {
     loop.run_for(10ms);
     EXPECT_EQ(control.at(0), to_qp(Qpn::smi, 0));
     EXPECT_GT(counter(*link, "rx_drop_resolution_backlog"), 0U);
-    EXPECT_EQ(control.size() - 1 + counter(*link, "rx_drop_resolution_backlog"), 1000U);
+    EXPECT_EQ(control.size() - 1 + counter(*link, "rx_drop_resolution_backlog"), 2000U);
 }
 
 TEST_F(Cable, NamesEveryBadFrame) {

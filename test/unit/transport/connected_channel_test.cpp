@@ -106,7 +106,7 @@ TEST(ConnectedChannel, FullShmLinkPushesBackAndLosesNothing) {
     Channels channels{*lab.a, *lab.b};
     const auto link = channels.connect();
     size_t taken = 0;
-    while (channels.send(link, pattern(1000, taken))) ASSERT_LT(++taken, 1000U);
+    while (channels.send(link, pattern(1000, taken))) ASSERT_LT(++taken, 2000U);
     channels.run_for(20ms);
     ASSERT_EQ(channels.bodies.size(), taken);
     EXPECT_EQ(channels.bodies.back(), pattern(1000, taken - 1));
