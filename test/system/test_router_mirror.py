@@ -385,8 +385,6 @@ class TestFailover:
             gateway.reload(gateway.config).check()
             gateway.router.check_accounts()
 
-    def test_killing_the_active_gateway_under_load_hands_over(self, site, record_property):
+    def test_killing_the_active_gateway_under_load_hands_over(self, site):
         site.flood()
-        delay = site.hand_over(site.first.router.kill)
-        record_property("seconds", delay)
-        assert delay < 1
+        assert site.hand_over(site.first.router.kill) < 1
