@@ -159,16 +159,20 @@ struct Worker {
         std::array<ibv_wc, 2 * size_t{burst}> room{};
         ibv_send_wr* bad_send = nullptr;
         ibv_recv_wr* bad_receive = nullptr;
+        // Looked up once, because the hosts keep these pointers beside what the other lcore writes.
+        QueuePair& sender = *from.worker_id->qp();
+        QueuePair& receiver = *to.worker_id->qp();
+        CompletionQueue& sent = *from.worker_cq;
+        CompletionQueue& received = *to.worker_cq;
         for (size_t under_way = 0; !stopping.load(std::memory_order_relaxed);) {
             if (under_way < depth) {
-                if (to.worker_id->qp()->post_recv(&receives.back(), &bad_receive) != 0 ||
-                    from.worker_id->qp()->post_send(&sends.back(), &bad_send) != 0 ||
-                    room.front().status != IBV_WC_SUCCESS)
+                if (receiver.post_recv(&receives.back(), &bad_receive) != 0 ||
+                    sender.post_send(&sends.back(), &bad_send) != 0 || room.front().status != IBV_WC_SUCCESS)
                     rte_exit(EXIT_FAILURE, "the worker's connection has failed\n");
                 under_way += burst;
             }
-            packets.add(to.worker_cq->poll(room).size());
-            under_way -= burst * from.worker_cq->poll(room).size();
+            packets.add(received.poll(room).size());
+            under_way -= burst * sent.poll(room).size();
         }
     }
 

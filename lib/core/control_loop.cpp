@@ -92,6 +92,9 @@ void ControlLoop::turn(Duration patience) {
     pollers_.emit();
     if (time_ == Time::simulated && ready <= 0) simulated_now_ = now() + time_to_sleep(sleep);
     run_timers();
+    if (!readers_.reclaiming() || now() < next_reclaim_) return;
+    // Each round interrupts every worker, so a busy loop gathers what it retires.
+    if (time_ == Time::real) next_reclaim_ = now() + poll_interval;
     readers_.reclaim();
 }
 

@@ -69,7 +69,7 @@ private:
 
     const Time time_;
     std::atomic<Instant> simulated_now_{Instant{1h}};
-    std::recursive_mutex mutex_;
+    alignas(cache_line) std::recursive_mutex mutex_;  // Apart from what workers read in now().
     FileDescriptor epoll_;
     FileDescriptor wakeup_;
     std::atomic<bool> stopping_{false};
@@ -81,6 +81,7 @@ private:
     Signal<> pollers_;
     size_t poller_count_ = 0;
     Readers readers_;
+    Instant next_reclaim_;
 };
 
 // A one-shot timer of the control loop. Its callback may restart or destroy it.
