@@ -85,13 +85,23 @@ private:
     template <bool holding>
     [[gnu::always_inline]] size_t stage_run(Burst packets, const Adjacency* const* next_hops) {
         size_t slot = 0;
-        for (; slot < packets.size(); ++slot) {
-            rte_mbuf* packet = packets[slot];
+        while (slot < packets.size()) {
             IpAddress key;
             Target target = unresolved_target;
-            if (!look_up(packet, from(next_hops, slot), key, target) || !is_resolved(target) ||
-                (holding && held_.holds(key)) || !link_.stage(slot, packet, target)) [[unlikely]]
+            if (!look_up(packets[slot], from(next_hops, slot), key, target) || !is_resolved(target) ||
+                (holding && held_.holds(key))) [[unlikely]]
                 break;
+            // Packets come in trains, which need only one look-up.
+            const Adjacency* const next_hop = next_hops == nullptr ? nullptr : next_hops[slot];
+            const auto goes_with_it = [&](size_t other) {
+                if (next_hops != nullptr && next_hops[other] != next_hop) return false;
+                IpAddress its_key;
+                return next_hop != nullptr || (link_.key(packets[other], its_key) && its_key == key);
+            };
+            do {
+                if (!link_.stage(slot, packets[slot], target)) [[unlikely]]
+                    return slot;
+            } while (++slot < packets.size() && goes_with_it(slot));
         }
         return slot;
     }

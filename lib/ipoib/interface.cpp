@@ -1,6 +1,7 @@
 #include "ipath/ipoib/interface.hpp"
 
 #include "ipath/inet/neighbor_sender.hpp"
+#include "ipath/inet/steering.hpp"
 #include "ipath/ipoib/cm_network.hpp"
 #include "ipath/ipoib/datapath.hpp"
 
@@ -15,9 +16,14 @@ public:
         const Gate::Pass pass{receiver_.gate()};
         if (!pass) return 0;
         const auto usual = [](rte_mbuf* packet, const Arrival& arrival) {
-            if (!is_ipv4_unicast(arrival)) return false;
-            packet->packet_type = RTE_PTYPE_L3_IPV4_EXT_UNKNOWN;
-            return true;
+            if (is_ipv4_unicast(arrival)) {
+                packet->packet_type = RTE_PTYPE_L3_IPV4_EXT_UNKNOWN;
+                return true;
+            }
+            packet->packet_type = RTE_PTYPE_L3_IPV6_EXT_UNKNOWN;
+            return type_of(arrival.tag) == EtherType::ipv6 && !arrival.multicast &&
+                   packet->data_len >= sizeof(inet::Ipv6Header) &&
+                   !inet::is_address_resolution(EtherType::ipv6, first_segment(packet));
         };
         return receiver_.receive(room, usual, [this](auto&... arrived) { return accept_other(arrived...); });
     }
