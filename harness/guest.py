@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.host import Host
 from harness.lab import Lab
-from harness.paths import SHARED
+from harness.paths import BUILD, ROOT, SHARED
 from harness.process import TIMEOUT, Outcome, Process, wait_until
 
 LINUX_PEER = SHARED / "linux-peer"
@@ -41,7 +41,8 @@ class Guest(GuestShell):
     """A root shell in a guest. It boots in the background, and the first command waits for it.
 
     `cables` and `eth` are linux-peer's links, such as Namespace.add_cable_tap returns. The guest reads the
-    host's files, but for /tmp and /run; it can write `share`, by default the lab's folder.
+    host's files, but for /tmp and /run outside the checkout;
+    it can write `share`, by default the lab's folder.
     """
 
     def __init__(
@@ -58,6 +59,14 @@ class Guest(GuestShell):
         links = [f"--cable={cable}" for cable in cables] + [f"--eth={eth}"] * (eth is not None)
         settings = ["--stdin", "--quiet", f"--timeout={lifetime}", f"--share={share or lab.folder}"]
         super().__init__(lab.start(name, [LINUX_PEER / "run", *settings, *links, *options, "--", "bash"]))
+        self._reveal_checkout()
+
+    def _reveal_checkout(self) -> None:
+        """A guest has its own /tmp, /run and parts of /var, and the checkout may be under the host's."""
+        script = ["mkdir /run/host-root", "mount --bind / /run/host-root"]
+        for path in (shlex.quote(str(each)) for each in (ROOT, BUILD)):
+            script += [f"[ -e {path} ] || {{ mkdir -p {path}; mount --bind /run/host-root{path} {path}; }}"]
+        self.shell.write("\n".join(script) + "\n")
 
 
 class GuestJob:
