@@ -2,6 +2,7 @@
 
 #include "ipath/ipath_pmd/link/link.hpp"
 
+#include "support/lab.hpp"
 #include "unit/link/numbered_packets.hpp"
 
 namespace ipath::test {
@@ -59,12 +60,5 @@ private:
     Subscription lane_;
     Subscription connection_;
 };
-
-template <class Reporter>
-uint64_t counter(const Reporter& reporter, const std::string& name) {
-    Tally tally;
-    reporter.report(tally);
-    return tally.at(name);
-}
 
 }  // namespace ipath::test
