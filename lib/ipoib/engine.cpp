@@ -66,8 +66,7 @@ DatagramOptions Engine::channel_options() const {
     for (const auto& queue : options_.receive_queues)
         channel.receive_queues.push_back({&receive_gate(channel.receive_queues.size()), queue.pool});
     for (const auto& queue : options_.send_queues)
-        channel.send_queues.push_back(
-            {&send_gate(channel.send_queues.size()), queue.socket, queue.fast_free});
+        channel.send_queues.push_back({&send_gate(channel.send_queues.size()), queue.socket});
     return channel;
 }
 

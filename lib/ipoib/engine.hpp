@@ -16,7 +16,6 @@ struct EngineOptions {
     };
     struct Send {
         int socket;
-        bool fast_free = false;
     };
 
     std::string name;

@@ -62,7 +62,6 @@ struct DatagramOptions {
     struct Send {
         Gate* gate;
         int socket = SOCKET_ID_ANY;
-        bool fast_free = false;  // RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE's promise.
     };
 
     std::vector<Receive> receive_queues;  // Traffic is spread over them by inet::flow_hash.

@@ -52,9 +52,7 @@ EngineOptions Bridge::engine_options(const QueueSettings& queues) {
                           .overhear = [this](const auto&... heard) { translator_.from_link(heard...); }};
     for (const auto& queue : queues.rx) options.receive_queues.push_back({queue.pool, queue.socket});
     // Segments come from our own pool and refer to the application's mbufs, which breaks its promise.
-    for (const auto& queue : queues.tx)
-        options.send_queues.push_back(
-            {queue.socket, (queue.offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0 && !segments(queue)});
+    for (const auto& queue : queues.tx) options.send_queues.push_back({queue.socket});
     return options;
 }
 
