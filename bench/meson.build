@@ -5,3 +5,4 @@ executable('bench_router', 'eal_main.cpp', 'forwarding.cpp', 'route_table.cpp',
   dependencies: [router, dependency('benchmark')],
 )
 executable('bench_rdma_cm', 'rdma_cm.cpp', dependencies: ipath)
+subdir('traffic')

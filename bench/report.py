@@ -1,54 +1,70 @@
-"""From trials to medians and ratios, with the cores on one cache die and on two kept apart."""
+"""The table as text and as Markdown."""
 
-from dataclasses import dataclass
-from statistics import median
+from collections.abc import Iterator, Sequence
 
-from bench.trials import Row, Trial
+from bench.results import Record
+from bench.trials import ONE_DIE, TWO_DIES
 
-HEADING = f"{'':24}{'cores':10}{'ours':>8}{'peer':>8}{'':6}{'ratio':>6}{'trials':>8}  peer's best setting"
-
-
-@dataclass(frozen=True)
-class Comparison:
-    cores: str
-    ours: float
-    peer: float
-    ratio: float
-    peer_name: str
-    our_trials: int
-    peer_trials: int
+COLUMNS = "{:34}{:9}{:>8}{:>8}{:>6}{:>9}{:>6} {:7}{:>6}  {}"
+HEADING = COLUMNS.format(
+    "", "cores", "ours", "best", "ratio", "copying", "ratio", "", "trials", "the peer's best setting"
+)
+PEERS = (("best", "ratio"), ("best_copying", "copying_ratio"))
+SIDES = ("ours", "best", "best_copying")
 
 
-def placement(trial: Trial, die_threshold: float) -> str:
-    far = {distance > die_threshold for distance in (trial.distance_before, trial.distance_after)}
-    return "moved" if len(far) == 2 else "two dies" if far.pop() else "one die"
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 
-def compare(row: Row, trials: list[Trial], die_threshold: float) -> list[Comparison]:
-    """A placement is reported only if every side was tried in it: else the peer's best might be missing."""
-    comparisons = []
-    for cores in ("one die", "two dies"):
-        figures: dict[str, list[float]] = {side.name: [] for side in (row.ours, *row.peers)}
-        for trial in trials:
-            if placement(trial, die_threshold) == cores:
-                figures[trial.side].append(trial.figure)
-        if not all(figures.values()):
-            continue
-        ours = figures.pop(row.ours.name)
-        name = (min if row.lower_is_better else max)(figures, key=lambda side: median(figures[side]))
-        our_figure, peer_figure = median(ours), median(figures[name])
-        comparisons.append(
-            Comparison(
-                cores, our_figure, peer_figure, our_figure / peer_figure, name, len(ours), len(figures[name])
-            )
-        )
-    return comparisons
+def figure(median: Record | None, detail: str = "") -> str:
+    return number(median and (median["details"].get(detail) if detail else median["figure"]))
 
 
-def text(row: Row, comparisons: list[Comparison]) -> str:
-    lines = [
-        f"{row.name:24}{each.cores:10}{each.ours:8.2f}{each.peer:8.2f} {row.unit:5}{each.ratio:6.2f}"
-        f"{f'{each.our_trials}+{each.peer_trials}':>8}  {each.peer_name}"
-        for each in comparisons
-    ]
-    return "\n".join(lines) or f"{row.name:24}the cores moved too often to compare: use more --rounds"
+def lines(row: Record, each: Record) -> Iterator[str]:
+    peers = [cell for peer, ratio in PEERS for cell in (figure(each[peer]), number(each[ratio]))]
+    trials = "+".join(str(each[side]["trials"]) for side in ("ours", "best") if each[side])
+    setting = each["best"]["side"] if each["best"] else ""
+    yield COLUMNS.format(
+        row["name"], each["cores"], figure(each["ours"]), *peers, row["unit"], trials, setting
+    )
+    for detail in each["ours"]["details"]:
+        ours, best, copying = (figure(each[side], detail) for side in SIDES)
+        yield COLUMNS.format(f"  {detail}", "", ours, best, "", copying, *[""] * 4)
+
+
+def text(row: Record) -> str:
+    found = [line.rstrip() for each in row["comparisons"] for line in lines(row, each)]
+    return "\n".join(found) or f"{row['name']:34}the cores moved too often to compare: see --one-die"
+
+
+def notes(rows: Sequence[Record]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for row in rows:
+        names.setdefault(row["note"], []).append(row["name"])
+    return [f"{'; '.join(its)}: {note}" for note, its in names.items() if note]
+
+
+def cells(each: Record | None, detail: str = "") -> Iterator[str]:
+    """Ours, the peer's best, and its best that copies."""
+    for side, ratio in (("ours", ""), *PEERS):
+        cell = figure(each[side], detail) if each else ""
+        if each and each.get(ratio) and not detail:
+            cell = f"**{number(each[ratio])}** ({cell})"
+        yield cell or "–"
+
+
+def markdown(rows: Sequence[Record]) -> str:
+    sides = ["Against the best", "Against the best that copies"]
+    table = [["Path", "One die: ours", *sides, "Two dies: ours", *sides], ["---"] * 7]
+    for row in rows:
+        placed = {each["cores"]: each for each in row["comparisons"]}
+        details = next((each["ours"]["details"] for each in placed.values()), {})
+        for detail in ("", *details):
+            name = f"&emsp;{detail}" if detail else f"{row['name']}, {row['unit']}"
+            figures = [cell for cores in (ONE_DIE, TWO_DIES) for cell in cells(placed.get(cores), detail)]
+            table.append([name, *figures])
+    text_lines = [f"| {' | '.join(line)} |" for line in table]
+    return "\n".join([*text_lines, "", *(f"- {note}" for note in notes(rows)), ""])

@@ -1,157 +1,108 @@
 """The rows of the benchmark. To add one, append a Row whose sides start traffic in a lab and meter it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
-from bench.peers import MEMIF_SETTINGS, Memif, l3fwd_to_ethernet, l3fwd_to_memif
+from bench import links, routers, sections
+from bench.links import bit_rate, gigabits, memif_link, memif_pairs, shm, shm_link, verbs
+from bench.peers import MEMIF_DEEP_SETTINGS, MEMIF_PAIR_SETTINGS, MEMIF_SETTINGS, Memif
+from bench.routers import L3fwd
+from bench.routes import NEIGHBORS, Routes
 from bench.trials import Meter, Row, Side
-from harness import Lab, ipoib
-from harness.flows import (
-    ETHERNET_HOST,
-    LINK_HOST,
-    LINK_ROUTER,
-    LONGEST_SEGMENT,
-    End,
-    Flow,
-    receive,
-    route_to_ethernet,
-    route_to_infiniband,
-    send,
-)
-from harness.perf import PerfFlow, start_perf
-from harness.traffic import IMIX, Traffic
+from harness.traffic import IMIX
 
 LARGEST_FRAME = 65520 + 14
 
-# Memory grows on demand from here.
-SETTINGS: dict[str, Any] = {"hugepages": True, "memory": 32}
+L3FWD_SETTINGS = [L3fwd(memif) for memif in MEMIF_SETTINGS]
+# Fewer, since each holds a table of its own. The longest ring is the best that copies.
+L3FWD_TABLE_SETTINGS = [L3fwd(Memif(12)), *(L3fwd(Memif(zero_copy=True), each) for each in ("lpm", "fib"))]
+FULL_TABLES = {"1M": Routes(4, 1_000_000), "200k": Routes(6, 200_000)}
+
+FULL_TABLE_NOTE = (
+    f"random destinations, through {NEIGHBORS:,} permanent neighbours. On Ethernet each has its own MAC; on "
+    "InfiniBand all have the one sink's address. l3fwd has no neighbours: a route gives it only a port."
+)
+ZERO_LOSS_NOTE = (
+    "RFC 2544's search, with trials of a tenth of --seconds and not its 60 s. What tx_burst refuses is lost."
+)
 
 
-def packet_rate(name: str, flow: Callable[..., Flow], **arguments: Any) -> Side:
-    return Side(name, lambda lab: flow(lab, **arguments, **SETTINGS).mpps)
+def link_row(
+    name: str, memifs: Sequence[Memif], start: Callable[..., Meter], *arguments: Any, **row: Any
+) -> Row:
+    peers = [memif_link(memif).side(start, *arguments) for memif in memifs]
+    return Row(name, shm_link().side(start, *arguments), peers, **row)
 
 
-def pair(
-    lab: Lab,
-    ends: Callable[[Lab], tuple[End, End]],
-    sizes: Sequence[int],
-    first_sends: bool = False,
-    **settings: Any,
-) -> Flow:
-    """testpmd -> link -> testpmd, with the ends started in order."""
-    first, second = ends(lab)
-    traffic = Traffic(LINK_HOST[4], [LINK_ROUTER[4]], sizes)
-    options = []
-    if max(sizes) > 2048:
-        # Mbufs to suit the frames, and no more memory in them than usual.
-        options = [f"--mbuf-size={min(max(sizes), LONGEST_SEGMENT) + 256}"]
-        settings["mbufs"] = 2048
-    if first_sends:
-        send(lab, first, traffic, options, **settings)
-        return receive(lab, second, options, **settings).established()
-    flow = receive(lab, first, options, **settings)
-    send(lab, second, traffic, options, **settings)
-    return flow.established()
+def router_row(
+    name: str, settings: Sequence[L3fwd], start: Callable[..., Meter], *arguments: Any, **row: Any
+) -> Row:
+    peers = [peer.side(start, *arguments) for peer in settings]
+    return Row(name, routers.our_side(start, *arguments), peers, **row)
 
 
-def shm(sizes: Sequence[int], **arguments: str) -> Side:
-    def ends(lab: Lab) -> tuple[End, End]:
-        link = lab.shm_link()
-        sink, source = (
-            End([ipoib(link, 0, ip=f"{host[4]}/24", **arguments)]) for host in (LINK_ROUTER, LINK_HOST)
-        )
-        return sink, source
-
-    name = " ".join(["net_ipoib", *(f"{key}={value}" for key, value in arguments.items())])
-    return packet_rate(name, pair, ends=ends, sizes=sizes)
+def bulk_row(name: str, ours: Side, size: int) -> Row:
+    return Row(name, bit_rate(ours, size), memif_pairs(1500), "Gbit/s", peer_scale=gigabits(1500))
 
 
-def cable(memif: Memif) -> Side:
-    def ends(lab: Lab) -> tuple[End, End]:
-        server, client = memif.ends(lab)
-        port = partial(ipoib, "cable:net_memif0")
-        return (
-            End([*server.vdevs, port(ip=f"{LINK_ROUTER[4]}/24", guid="0x11", sm="on")]),
-            End([*client.vdevs, port(ip=f"{LINK_HOST[4]}/24", guid="0x12")], client.eal),
-        )
-
-    return packet_rate("net_ipoib on cable:", pair, ends=ends, sizes=[64])
-
-
-def memif_pairs(sizes: Sequence[int]) -> list[Side]:
-    sides = [
-        packet_rate(f"net_memif {memif}", pair, ends=memif.ends, sizes=sizes) for memif in MEMIF_SETTINGS
-    ]
-    # There the source is the client, which alone can do without copying. Let the sink try that too.
-    memif = Memif(zero_copy=True)
-    return [
-        *sides,
-        packet_rate(f"net_memif {memif} sink", pair, ends=memif.ends, sizes=sizes, first_sends=True),
-    ]
+def four_kib(crc: str) -> Side:
+    """IP packets that fill one InfiniBand packet of the largest size."""
+    return shm([4092 + 14], mode="connected", mtu=4092, crc=crc)
 
 
 def router_rows() -> Iterator[Row]:
-    for direction, ours, theirs, source, destination in (
-        ("ib-to-eth", route_to_ethernet, l3fwd_to_ethernet, LINK_HOST, ETHERNET_HOST),
-        ("eth-to-ib", route_to_infiniband, l3fwd_to_memif, ETHERNET_HOST, LINK_HOST),
-    ):
+    directions = {
+        "ib-to-eth": (routers.testpmd_to_ethernet, routers.tester_to_ethernet),
+        "eth-to-ib": (routers.ethernet_to_testpmd, routers.ethernet_to_tester),
+    }
+    for way, (stock, _) in directions.items():
         for version in (4, 6):
-            traffic = Traffic(source[version], [destination[version]])
-            yield Row(
-                f"router {direction} IPv{version}",
-                packet_rate("ipoib-fwd", ours, traffic=traffic),
-                [
-                    packet_rate(f"l3fwd {memif}", theirs, memif=memif, traffic=traffic)
-                    for memif in MEMIF_SETTINGS
-                ],
-            )
+            yield router_row(f"router {way} IPv{version}", L3FWD_SETTINGS, stock, version)
+    for size, routes in FULL_TABLES.items():
+        for way, (_, start) in directions.items():
+            name = f"router {size} routes {way} IPv{routes.version}"
+            yield router_row(name, L3FWD_TABLE_SETTINGS, start, routes.version, routes, note=FULL_TABLE_NOTE)
+    for way, (_, start) in directions.items():
+        yield router_row(f"generator, router {way}", L3FWD_SETTINGS, start, 4, None)
 
 
-def verbs(operation: str, size: int, per_million: float = 1, roce: Memif | None = None) -> Side:
-    """ipath-perf on shm or RoCE. Its figure is millions of operations a second, times `per_million`."""
-
-    def start(lab: Lab) -> Meter:
-        test = ["--op", operation, "--size", str(size), "--seconds", "86400"]
-        _, client = start_perf(lab, test, roce.ends(lab) if roce else None, **SETTINGS)
-        client.until(lambda: "/ipath/perf" in client.telemetry("/"), "its telemetry")
-        return scaled(PerfFlow(client, 0, "completed").established().mpps, per_million)
-
-    return Side(f"ipath-perf {operation}", start)
+def generator_rows() -> Iterator[Row]:
+    touched = "the source writes every byte, and the sink reads every byte."
+    for words, options, note in (("", [], ""), (", bytes used", ["--touch"], touched)):
+        for size in (64, 1500):
+            name, traffic = f"generator {size} B{words}", links.outward([size])
+            yield link_row(name, MEMIF_PAIR_SETTINGS, links.tester_rate, traffic, *options, note=note)
 
 
-def scaled(meter: Meter, factor: float) -> Meter:
-    return lambda seconds: meter(seconds) * factor
-
-
-def gigabits(size: int) -> float:
-    """In a million messages."""
-    return size * 8 / 1000
-
-
-def bit_rate(side: Side, size: int) -> Side:
-    return Side(side.name, lambda lab: scaled(side.start(lab), gigabits(size)))
-
+LINK_64 = shm([64])
 
 ROWS = [
-    *(Row(f"link {size} B", shm([size]), memif_pairs([size])) for size in (64, 512, 1500)),
-    Row("link IMIX", shm(IMIX), memif_pairs(IMIX)),
+    Row("link 64 B", LINK_64, memif_pairs(64)),
+    *(Row(f"link {size} B", shm([size]), memif_pairs(size)) for size in (512, 1500)),
+    Row("link IMIX", shm(IMIX), memif_pairs(*IMIX)),
+    *generator_rows(),
     *router_rows(),
-    Row("connected 64 B", shm([64], mode="connected"), memif_pairs([64])),
+    Row("connected 64 B", shm([64], mode="connected"), memif_pairs(64)),
+    bulk_row("connected 65520 B", shm([LARGEST_FRAME], mode="connected"), LARGEST_FRAME),
+    Row("RC send 64 B", verbs("send", 64), memif_pairs(64)),
+    bulk_row("RDMA write 64 KiB", verbs("write", 65536), 65536),
+    Row("crc 64 B", shm([64], crc="on"), [LINK_64]),
     Row(
-        "connected 65520 B",
-        bit_rate(shm([LARGEST_FRAME], mode="connected"), LARGEST_FRAME),
-        [bit_rate(side, 1500) for side in memif_pairs([1500])],
-        unit="Gbit/s",
+        "crc 4 KiB",
+        four_kib(crc="on"),
+        [four_kib(crc="off")],
+        note="in connected mode with mtu=4092, since the embedded subnet manager's datagrams end at 2044.",
     ),
-    Row("RC send 64 B", verbs("send", 64), memif_pairs([64])),
-    Row(
-        "RDMA write 64 KiB",
-        verbs("write", 65536, gigabits(65536)),
-        [bit_rate(side, 1500) for side in memif_pairs([1500])],
-        unit="Gbit/s",
+    Row("cable 64 B", links.cable_link(Memif()).side(links.testpmd_rate, [64]), memif_pairs(64)),
+    Row("roce 64 B", verbs("send", 64, roce=Memif()), memif_pairs(64)),
+    link_row("round trip 64 B", MEMIF_SETTINGS, links.round_trip, unit="ns", lower_is_better=True),
+    link_row("zero loss, link", MEMIF_DEEP_SETTINGS, links.lossless_rate, note=ZERO_LOSS_NOTE),
+    router_row(
+        "zero loss, router",
+        [L3fwd(memif) for memif in MEMIF_DEEP_SETTINGS],
+        routers.lossless_to_ethernet,
+        note=ZERO_LOSS_NOTE,
     ),
-    *(Row(f"crc {size} B", shm([size], crc="on"), [shm([size], crc="off")]) for size in (64, 2048)),
-    Row("cable 64 B", cable(Memif()), memif_pairs([64])),
-    Row("roce 64 B", verbs("send", 64, roce=Memif()), memif_pairs([64])),
 ]
+
+SECTIONS = {"RDMA CM": sections.rdma_cm}

@@ -3,39 +3,98 @@
 import contextlib
 import signal
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from bench.machine import core_distance
 from harness import Lab
 
-# Given a trial's length in seconds, returns its figure.
+# Given a trial's length in seconds, returns its figure, which may be a Detailed.
 Meter = Callable[[float], float]
 
-WARM_UP = 0.05
+WARM_UP = 0.03
+ONE_DIE, TWO_DIES, MOVED = "one die", "two dies", "moved"
+
+
+class Detailed(float):
+    """A figure that comes with others, by name."""
+
+    details: dict[str, float]
+
+    def __new__(cls, figure: float, details: dict[str, float]) -> "Detailed":
+        self = super().__new__(cls, figure)
+        self.details = details
+        return self
 
 
 @dataclass(frozen=True)
 class Side:
     name: str
     start: Callable[[Lab], Meter]  # Returns once traffic flows.
+    zero_copy: bool = False
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
     ours: Side
-    peers: Sequence[Side]  # One peer in several settings, of which the best counts.
+    peers: Sequence[Side] = ()  # One peer in several settings, of which the best counts.
     unit: str = "Mpps"
     lower_is_better: bool = False
+    peer_scale: float = 1  # From the peers' figures to the row's unit.
+    note: str = ""
+
+    @property
+    def sides(self) -> list[Side]:
+        return [self.ours, *self.peers]
 
 
 @dataclass(frozen=True)
 class Trial:
-    side: str
     figure: float
     distance_before: float
     distance_after: float
+    details: dict[str, float] = field(default_factory=dict)
+
+    def placement(self, die_threshold: float) -> str:
+        far = {distance > die_threshold for distance in (self.distance_before, self.distance_after)}
+        return MOVED if len(far) == 2 else TWO_DIES if far.pop() else ONE_DIE
+
+
+Trials = dict[Side, list[Trial]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    rounds: int
+    seconds: float
+    die_threshold: float
+    # After the rounds, go on for up to `patience` seconds until each side has this many trials on one die.
+    one_die: int = 0
+    patience: float = 0
+
+    def lacking(self, trials: Trials) -> list[Side]:
+        """The sides that are short of trials on one die, the shortest first."""
+        counts = {
+            side: sum(trial.placement(self.die_threshold) == ONE_DIE for trial in its)
+            for side, its in trials.items()
+        }
+        return sorted((side for side in counts if counts[side] < self.one_die), key=lambda side: counts[side])
+
+
+def heats(rows: Iterable[Row]) -> list[list[Row]]:
+    """Rows that have a side in common run together, and share its trials."""
+    found: list[list[Row]] = []
+    for row in rows:
+        related = [heat for heat in found if any(set(row.sides) & set(other.sides) for other in heat)]
+        if not related:
+            found.append([row])
+            continue
+        for heat in related[1:]:
+            related[0] += heat
+            found.remove(heat)
+        related[0].append(row)
+    return found
 
 
 def signal_all(lab: Lab, number: int) -> None:
@@ -43,24 +102,45 @@ def signal_all(lab: Lab, number: int) -> None:
         process.signal(number)
 
 
-def measure(row: Row, rounds: int, seconds: float, progress: Callable[[str], None]) -> list[Trial]:
-    """Each side is set up once and frozen between its turns, so that turns follow each other closely."""
-    trials = []
+def take_turn(lab: Lab, meter: Meter, seconds: float, distance_before: float) -> Trial:
+    signal_all(lab, signal.SIGCONT)
+    time.sleep(WARM_UP)
+    figure = meter(seconds)
+    signal_all(lab, signal.SIGSTOP)
+    details = figure.details if isinstance(figure, Detailed) else {}
+    return Trial(float(figure), distance_before, core_distance(), details)
+
+
+def measure(heat: Sequence[Row], plan: Plan, progress: Callable[[str], None]) -> tuple[Trials, float]:
+    """Each side is set up once and frozen between its turns, so that turns follow each other closely.
+
+    Also says how much patience it took.
+    """
+    trials: Trials = {side: [] for row in heat for side in row.sides}
     with contextlib.ExitStack() as labs:
-        contenders = []
-        for side in (row.ours, *row.peers):
+        contenders = {}
+        for side in trials:
             progress(f"starting {side.name}")
             lab = labs.enter_context(Lab())
-            contenders.append((side, lab, side.start(lab)))
+            contenders[side] = (lab, side.start(lab))
             signal_all(lab, signal.SIGSTOP)
+
+        def turn(side: Side, distance: float) -> float:
+            trials[side].append(take_turn(*contenders[side], plan.seconds, distance))
+            return trials[side][-1].distance_after
+
         distance = core_distance()
-        for number in range(1, rounds + 1):
-            progress(f"round {number} of {rounds}")
-            for side, lab, meter in contenders:
-                signal_all(lab, signal.SIGCONT)
-                time.sleep(WARM_UP)
-                figure = meter(seconds)
-                signal_all(lab, signal.SIGSTOP)
-                before, distance = distance, core_distance()
-                trials.append(Trial(side.name, figure, before, distance))
-    return trials
+        for number in range(1, plan.rounds + 1):
+            progress(f"round {number} of {plan.rounds}")
+            for side in trials:
+                distance = turn(side, distance)
+
+        start = time.monotonic()
+        while (lacking := plan.lacking(trials)) and (left := start + plan.patience - time.monotonic()) > 0:
+            progress(f"{len(lacking)} sides need trials on one die; giving up in {left:.0f} s")
+            if distance <= plan.die_threshold:
+                distance = turn(lacking[0], distance)
+            else:
+                time.sleep(WARM_UP)  # A host places a core anew when it wakes.
+                distance = core_distance()
+        return trials, time.monotonic() - start

@@ -38,9 +38,9 @@ def af_packet(interface: str, index: int = 0) -> str:
     return f"net_af_packet{index},iface={interface},blocksz=8192,framesz=8192,framecnt=2048"
 
 
-def plug_in(lab: Lab) -> Path:
-    """librte_net_ipoib.so, copied if it lies below a world-writable folder, where EAL refuses it."""
-    library = built("librte_net_ipoib.so")
+def plug_in(lab: Lab, name: str = "librte_net_ipoib.so") -> Path:
+    """A driver in the build, copied if it lies below a world-writable folder, where EAL refuses it."""
+    library = built(name)
     if not any(folder.stat().st_mode & stat.S_IWOTH for folder in library.parents):
         return library
     folder = lab.enter_context(tempfile.TemporaryDirectory(prefix=".ipath.", dir=Path.home()))

@@ -19,6 +19,10 @@ LINK_ROUTER = {4: "198.18.0.1", 6: "2001:db8::1"}
 ETHERNET_HOST = {4: "198.18.1.2", 6: "2001:db8:1::2"}
 ETHERNET_ROUTER = {4: "198.18.1.1", 6: "2001:db8:1::1"}
 SINK = "net_null0,no-rx=1"
+# net_null answers neither ARP nor ND.
+ETHERNET_NEIGHBORS = "".join(
+    f'[[neighbor]]\naddress = "{address}"\nmac = "02:00:00:00:00:02"\n' for address in ETHERNET_HOST.values()
+)
 LONGEST_SEGMENT = 32768  # Longer frames are chains.
 
 
@@ -90,26 +94,27 @@ def host_on(link: str, **arguments: Any) -> End:
     return End([ipoib(link, ip=with_lengths(LINK_HOST), gateway=list(LINK_ROUTER.values()), **arguments)])
 
 
-def router_config(link: str, ethernet_device: str) -> str:
+def router_config(
+    link: str, ethernet_device: str, link_extras: Sequence[str] = (), ethernet_extras: Sequence[str] = ()
+) -> str:
+    """The extras are further addresses of each port."""
     return f"""
 [[port]]
 name = "ib0"
 link = "{link}"
-addresses = {with_lengths(LINK_ROUTER)}
+addresses = {[*with_lengths(LINK_ROUTER), *link_extras]}
 
 [[port]]
 name = "eth0"
 device = "{ethernet_device}"
-addresses = {with_lengths(ETHERNET_ROUTER)}
+addresses = {[*with_lengths(ETHERNET_ROUTER), *ethernet_extras]}
 """
 
 
 def route_to_ethernet(lab: Lab, traffic: Traffic, more_config: str = "", **settings: Any) -> Flow:
     """testpmd -> shm -> ipoib-fwd -> net_null."""
     link = lab.shm_link()
-    for address in ETHERNET_HOST.values():
-        more_config += f'[[neighbor]]\naddress = "{address}"\nmac = "02:00:00:00:00:02"\n'
-    router = Router(lab, router_config(link, SINK) + more_config, core=1, **settings)
+    router = Router(lab, router_config(link, SINK) + ETHERNET_NEIGHBORS + more_config, core=1, **settings)
     send(lab, host_on(link), traffic, **settings)
     return Flow(router, router.port_id("net_null0"), "opackets").established()
 

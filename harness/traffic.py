@@ -1,9 +1,10 @@
-"""Frames for net_pcap to replay, where testpmd's own generator cannot make them."""
+"""Frames to replay, where testpmd's own generator cannot make them."""
 
 import ipaddress
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.lab import Lab
 
@@ -47,8 +48,8 @@ class Traffic:
     def suits_txonly(self) -> bool:
         return ":" not in self.source and len(self.destinations) == len(self.sizes) == 1
 
-    def replay(self, lab: Lab) -> str:
-        """A vdev that receives this traffic for ever."""
+    def capture(self, lab: Lab) -> Path:
+        """A pcap file of one turn."""
         path = lab.path("traffic.pcap")
         with path.open("wb") as file:
             file.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1))
@@ -56,4 +57,8 @@ class Traffic:
                 size = self.sizes[index % len(self.sizes)]
                 file.write(struct.pack("<IIII", 0, 0, size, size))
                 file.write(udp_frame(self.source, self.destinations[index % len(self.destinations)], size))
-        return f"net_pcap0,rx_pcap={path},infinite_rx=1"
+        return path
+
+    def replay(self, lab: Lab) -> str:
+        """A vdev that receives this traffic for ever."""
+        return f"net_pcap0,rx_pcap={self.capture(lab)},infinite_rx=1"
