@@ -19,24 +19,41 @@ add_project_arguments(
   language: 'cpp',
 )
 
+if meson.is_subproject()
+  # A newer compiler's warnings about our code must not stop somebody else's build.
+  add_project_arguments('-Wno-error', language: 'cpp')
+endif
+
 dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
 fmt = dependency('fmt')
 
-# DPDK's driver headers: the installed ones if there are any, and otherwise the source tree's.
+# DPDK's driver headers: the installed ones if there are any, and otherwise those of its source.
 driver_arguments = ['-DALLOW_INTERNAL_API']
 if not cpp.has_header('ethdev_driver.h', dependencies: dpdk)
-  if get_option('dpdk_source') == ''
-    error('DPDK is installed without its driver headers; run ./dev build, or pass -Ddpdk_source=FOLDER')
+  dpdk_source = get_option('dpdk_source')
+  if dpdk_source == '' and get_option('wrap_mode') != 'nodownload'
+    dpdk_source = run_command(files('dev'), 'driver-headers', check: false).stdout().strip()
+  endif
+  if dpdk_source == '' or not import('fs').exists(dpdk_source / 'lib/ethdev/ethdev_driver.h')
+    error('DPDK is installed without its driver headers; set the option dpdk_source to the source of DPDK',
+          dpdk.version(), '(on Debian, ./dev driver-headers fetches it)')
   endif
   foreach folder : ['lib/ethdev', 'lib/eal/include', 'drivers/bus/vdev']
-    driver_arguments += '-idirafter' + get_option('dpdk_source') / folder
+    driver_arguments += '-idirafter' + dpdk_source / folder
   endforeach
 endif
 dpdk_driver = declare_dependency(compile_args: driver_arguments, dependencies: dpdk)
 
 includes = include_directories('include')
+prefix = get_option('prefix')
+# Installed links are relative, so that they hold under DESTDIR too.
+path_from = [find_program('realpath'), '--canonicalize-missing', '--relative-to']
 
 subdir('lib')
+if meson.is_subproject()
+  subdir_done()
+endif
+
 subdir('app')
 subdir('examples')
 if get_option('tests')

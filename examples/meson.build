@@ -1,1 +1,1 @@
-executable('rdma-echo', 'echo.cpp', dependencies: ipath)
+executable('rdma-echo', 'echo.cpp', dependencies: libipath_dep)

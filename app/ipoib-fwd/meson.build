@@ -53,7 +53,7 @@ executable('ipoib-fwd', 'cli/main.cpp',
 configure_file(
   input: 'ipoib-fwd.service.in',
   output: 'ipoib-fwd.service',
-  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+  configuration: {'bindir': prefix / get_option('bindir')},
   install_dir: 'lib/systemd/system',
 )
 install_subdir('examples', install_dir: get_option('datadir') / 'ipoib-fwd')

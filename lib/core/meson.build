@@ -8,11 +8,4 @@ sources += files(
   'log.cpp',
   'simd.cpp',
 )
-
-# The one file of the library that sees DPDK's driver headers.
-private_dependencies += declare_dependency(
-  link_whole: static_library('ethernet_quirks', 'ethernet_quirks.cpp',
-    include_directories: includes,
-    dependencies: [dpdk_driver, fmt],
-  ),
-)
+driver_sources += files('ethernet_quirks.cpp')

@@ -16,6 +16,8 @@ public:
 
     [[nodiscard]] RxQueue& rx_queue(size_t index) { return *rx_.at(index); }
     [[nodiscard]] TxQueue& tx_queue(size_t index) { return *tx_.at(index); }
+    [[nodiscard]] Engine& engine() { return engine_; }
+    [[nodiscard]] Translator& translator() { return translator_; }
 
     [[nodiscard]] bool is_up() const { return engine_.carrier().is_up(); }
     Subscription on_change(std::function<void()> changed) { return engine_.on_change(std::move(changed)); }

@@ -77,6 +77,16 @@ void Device::set_multicast_list(std::vector<Mac> list) {
     change_settings([&] { settings_.multicast_list = std::move(list); });
 }
 
+void Device::set_mode(Mode mode) {
+    const std::scoped_lock lock{*loop_};
+    Options options = settings_.arguments.interface;
+    options.mode = mode;
+    options.validate();
+    Options{.mode = mode, .mtu = settings_.mtu}.validate();
+    if (mode == Mode::connected && !cm_) cm_ = connected::connection_manager(port_);
+    settings_.arguments.interface = options;
+}
+
 Tally Device::totals() const {
     Tally tally = earlier_runs_;
     if (bridge_) bridge_->report(tally);

@@ -12,6 +12,7 @@ public:
     Device(std::string name, const std::string& arguments);
     ~Device();
 
+    [[nodiscard]] const std::string& name() const { return settings_.name; }
     [[nodiscard]] const Arguments& arguments() const { return settings_.arguments; }
     [[nodiscard]] const Mac& mac() const { return settings_.mac; }
 
@@ -28,6 +29,15 @@ public:
     // With none, the link's own applies.
     void set_mtu(std::optional<uint32_t> mtu);
     void set_multicast_list(std::vector<Mac> list);
+
+    // For the next start. Throws a SetupError.
+    void set_mode(Mode mode);
+
+    // Hold this loop's lock to use the two below it.
+    [[nodiscard]] ControlLoop& loop() const { return *loop_; }
+    [[nodiscard]] const Port& port() const { return *port_; }
+    // Null while it is stopped.
+    [[nodiscard]] Bridge* bridge() const { return bridge_.get(); }
 
     [[nodiscard]] Tally counters() const;
     void reset_counters();
@@ -50,5 +60,8 @@ private:
     std::map<const Gate*, Gate::Claim> paused_;
     Subscription link_changes_;
 };
+
+// The device of a valid port, or null if it is another driver's.
+Device* find_device(uint16_t port_id);
 
 }  // namespace ipoib::ethdev

@@ -1,4 +1,4 @@
-// net_ipoib as DPDK sees it. This is the only file that needs DPDK's driver headers.
+// net_ipoib as DPDK sees it. This is its only file that needs DPDK's driver headers.
 
 #include <bus_vdev_driver.h>
 #include <ethdev_driver.h>
@@ -8,6 +8,7 @@
 #include "ipath/core/error.hpp"
 #include "ipath/core/log.hpp"
 #include "ipath/ipoib/ethdev/device.hpp"
+#include "ipath/ipoib/ethdev/guarded.hpp"
 
 namespace ipoib::ethdev {
 namespace {
@@ -24,21 +25,6 @@ struct Driver {
 
 Driver& driver_of(const rte_eth_dev* dev) { return *static_cast<Driver*>(dev->process_private); }
 Device& device_of(const rte_eth_dev* dev) { return driver_of(dev).device; }
-
-// No exception may reach DPDK.
-template <class Action>
-int guarded(const char* name, Action action) {
-    try {
-        action();
-        return 0;
-    } catch (const SetupError& error) {
-        log::error("{}: {}", name, error.what());
-        return error.code() != 0 ? -error.code() : -EINVAL;
-    } catch (const std::bad_alloc&) {
-        log::error("{}: out of memory", name);
-        return -ENOMEM;
-    }
-}
 
 uint16_t max_mtu(const rte_eth_dev* dev) { return device_of(dev).arguments().interface.max_mtu(); }
 
@@ -279,6 +265,11 @@ int remove(rte_vdev_device* vdev) {
 rte_vdev_driver ipoib_driver{.probe = probe, .remove = remove};
 
 }  // namespace
+
+Device* find_device(uint16_t port_id) {
+    const rte_eth_dev* dev = &rte_eth_devices[port_id];
+    return dev->dev_ops == &operations && dev->process_private != nullptr ? &device_of(dev) : nullptr;
+}
 
 RTE_PMD_REGISTER_VDEV(net_ipoib, ipoib_driver);
 RTE_PMD_REGISTER_PARAM_STRING(

@@ -151,15 +151,16 @@ void Translator::listen_for(const NdMessage& message) {
     if (!anonymous) set_membership(inet::solicited_node_group(message.source), true);
 }
 
-void Translator::set_membership(const IpAddress& group, bool joined) {
+bool Translator::set_membership(const IpAddress& group, bool joined) {
     if (!joined) {
         snooped_.erase(group);
         learned_.groups.erase(group);
     } else if (!snooped_.contains(group)) {
-        if (snooped_.size() == max_snooped_groups) return ++too_many_groups_, void();
+        if (snooped_.size() == max_snooped_groups) return ++too_many_groups_, false;
         snooped_[group] = engine_.groups().join(group);
         learned_.groups.insert(group);
     }
+    return true;
 }
 
 void Translator::follow_multicast_list() {

@@ -16,13 +16,15 @@ public:
     Translator(Engine& engine, const Settings& settings, Learned& learned,
                std::function<void(Bytes)> deliver);
 
-    [[nodiscard]] const Aliases& aliases() const { return aliases_; }
+    [[nodiscard]] Aliases& aliases() { return aliases_; }
 
     // EngineOptions::overhear.
     void from_link(const Arrival& arrival, Bytes body, const std::optional<HardwareAddress>& sender);
     // Takes a frame of ARP, ND, IGMP or MLD. It learns from it, and then sends it unless told not to.
     void from_application(const rte_mbuf* frame, bool send);
     void follow_multicast_list();
+    // False if it has no room for another group.
+    bool set_membership(const IpAddress& group, bool joined);
 
     void report(Tally& tally) const;
 
@@ -38,7 +40,6 @@ private:
     [[nodiscard]] inet::LinkAddress to_infiniband(const inet::LinkAddress& mac) const;
     bool send_to_alias(const Mac& alias, bool question, EtherType type, Bytes body);
     void listen_for(const inet::NdMessage& message);
-    void set_membership(const IpAddress& group, bool joined);
 
     Engine& engine_;
     const Settings& settings_;

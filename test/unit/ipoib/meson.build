@@ -2,5 +2,5 @@ unit_tests += {'name': 'ipoib', 'sources': files('interface_test.cpp')}
 unit_tests += {
   'name': 'net_ipoib',
   'sources': files('ethdev_test.cpp'),
-  'dependencies': [declare_dependency(link_with: net_ipoib), cpp.find_library('rte_bus_vdev')],
+  'dependencies': cpp.find_library('rte_bus_vdev'),
 }
