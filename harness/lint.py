@@ -1,12 +1,12 @@
 """lint.py [FILE...]: runs each linter on the files that are its business."""
 
-import json
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
-from harness.paths import BUILD, ROOT
+from harness import tidy
 from harness.process import Command, run
 
 
@@ -19,13 +19,6 @@ def is_shell_script(path: Path) -> bool:
     return path.read_bytes().startswith((b"#!/bin/bash", b"#!/bin/sh", b"#!/usr/bin/env bash"))
 
 
-def tidy_commands(files: list[Path]) -> list[Command]:
-    """Headers are checked through the sources that include them."""
-    database = json.loads((BUILD / "compile_commands.json").read_text())
-    compiled = {(BUILD / entry["file"]).resolve() for entry in database}
-    return [["clang-tidy-19", "--quiet", "-p", BUILD, path] for path in files if ROOT / path in compiled]
-
-
 def commands(files: list[Path]) -> list[Command]:
     cpp = [path for path in files if path.suffix in (".cpp", ".hpp", ".c", ".h")]
     python = [path for path in files if path.suffix == ".py"]
@@ -36,17 +29,18 @@ def commands(files: list[Path]) -> list[Command]:
         (f"{sys.executable} -m flake8", python),
         (f"{sys.executable} -m mypy", [path for path in python if path.parts[0] != "test"]),
     ]
-    quick: list[Command] = [[*linter.split(), *paths] for linter, paths in linters if paths]
-    return quick + tidy_commands(cpp)
+    return [[*linter.split(), *paths] for linter, paths in linters if paths]
 
 
 def main() -> None:
     files = project_files(sys.argv[1:])
     if not files:
         sys.exit(f"lint: no such files in the project: {' '.join(sys.argv[1:])}")
-    failures = 0
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for outcome in pool.map(lambda command: run(command, timeout=1800), commands(files)):
+        quick = pool.map(lambda command: run(command, timeout=1800), commands(files))
+        slow = pool.map(tidy.check, tidy.batches(files))
+        failures = 0
+        for outcome in chain(quick, chain.from_iterable(slow)):
             if outcome.status != 0:
                 failures += 1
                 print(outcome.output, flush=True)
