@@ -2,6 +2,7 @@
 
 import re
 import signal
+from pathlib import Path
 
 from harness.lab import Lab
 from harness.paths import built
@@ -16,11 +17,21 @@ def on_fabric(link: str, script: str) -> str:
 
 
 class OpenSm(Process):
-    """`settings` are lines of its configuration file. Its log, `output()`, is written line by line."""
+    """`settings` are lines of its configuration file. Its log, `output()`, is written line by line.
 
-    def __init__(self, lab: Lab, link: str, partitions: str = DEFAULT_PARTITION, **settings: object) -> None:
-        folder = lab.path("opensm")
-        folder.mkdir()
+    One that is given the `folder` of an earlier one knows the LIDs that that one gave out.
+    """
+
+    def __init__(
+        self,
+        lab: Lab,
+        link: str,
+        partitions: str = DEFAULT_PARTITION,
+        folder: Path | None = None,
+        **settings: object,
+    ) -> None:
+        folder = folder or lab.path("opensm")
+        folder.mkdir(exist_ok=True)
         self._partitions = lab.write("partitions.conf", partitions + "\n")
         settings |= {"log_file": "stdout", "force_log_flush": "TRUE", "dump_files_dir": folder}
         settings |= {"partition_config_file": self._partitions}

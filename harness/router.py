@@ -9,7 +9,7 @@ from harness.dpdk import DpdkProcess, Testpmd, ipoib
 from harness.host import Namespace
 from harness.lab import Lab
 from harness.paths import built
-from harness.process import Failure, Outcome, run
+from harness.process import TIMEOUT, Failure, Outcome, run
 
 
 class Router(DpdkProcess):
@@ -42,9 +42,9 @@ class Router(DpdkProcess):
 
         self.until(balanced, "its accounts to balance")
 
-    def stop_cleanly(self) -> None:
+    def stop_cleanly(self, timeout: float = TIMEOUT) -> None:
         """Fails unless it ends with every packet accounted for and every mbuf back."""
-        self.stop().check()
+        self.stop(timeout).check()
         received, *fates = map(int, re.findall(r"\d+", self.wait_for("stopped: received .*")[0]))
         if received != sum(fates):
             raise Failure(f"{self.name} received {received} packets, and accounts for {sum(fates)}")

@@ -22,6 +22,7 @@ executable('transport_peer', 'system/transport_peer.cpp', dependencies: ipath, o
 # Each folder adds {'name': ..., 'sources': ..., and optionally 'dependencies': ...}.
 unit_tests = []
 subdir('cm_peer')
+subdir('soak')
 subdir('mock_verbs')
 subdir('unit/conformance')
 subdir('unit/verbs')

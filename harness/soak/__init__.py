@@ -1,0 +1,1 @@
+"""Verified traffic among programs that are killed, frozen, stopped and reconfigured at random."""
