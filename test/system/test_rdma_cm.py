@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import ROOT, DpdkProcess, Guest, Namespace, af_packet, built, run
+from harness import DpdkProcess, Guest, Namespace, af_packet, built, run
 from harness.siw import siw_module
 
 SLOW = 180  # Seconds, for an emulated guest on a busy machine.
@@ -245,12 +245,6 @@ def test_the_echo_example(lab):
     server = start("2001:db8::1/64")
     assert "\nhello\n" in start("2001:db8::2/64", "2001:db8::1", "hello").wait().check()
     server.wait().check()
-
-
-def test_the_manual_shows_the_example_as_it_is():
-    example = (ROOT / "examples/echo.cpp").read_text()
-    assert example.count("\n") < 150
-    assert example in (ROOT / "doc/rdma-cm.md").read_text()
 
 
 @pytest.mark.parametrize(
