@@ -16,6 +16,8 @@ add_project_arguments(
   '-Wno-missing-field-initializers',
   # Without it, a prefetch for writing is only a prefetch for reading.
   cpp.get_supported_arguments('-mprfchw'),
+  # For the -march=corei7 of libdpdk.pc, g++ would split each unaligned access of 32 bytes in two.
+  cpp.get_id() == 'gcc' ? ['-mtune=generic'] : [],
   language: 'cpp',
 )
 

@@ -30,7 +30,7 @@ bool RingReader::refresh() {
     }
     if (found >= busy_writer_bytes && found < backlog_bytes && inspector_ == nullptr)
         resting_until_ = rte_rdtsc() + rest_cycles;
-    for (uint32_t offset = 0; offset < std::min(found, prefetch_distance); offset += 64)
+    for (uint32_t offset = 0; offset < std::min(found, Followers::prefetch_distance); offset += 64)
         rte_prefetch0(memory_->at(position_ + offset));
 
     if (inspector_ == nullptr) {

@@ -3,6 +3,7 @@
 #include <rte_cycles.h>
 #include <x86intrin.h>
 
+#include "ipath/core/vectors.hpp"
 #include "ipath/ipath_pmd/link/inspector.hpp"
 #include "ipath/ipath_pmd/link/record_ring.hpp"
 
@@ -29,10 +30,12 @@ const uint8_t* line_of(const uint8_t* byte) { return byte - reinterpret_cast<uin
 // Whole lines, since a part of one costs memory a read as well.
 void stream(uint8_t* to, const uint8_t* from, const uint8_t* end) {
     to -= from - line_of(from);
-    for (from = line_of(from); from < end; from += line, to += line)
-        for (uint32_t part = 0; part < line / sizeof(__m128i); ++part)
-            _mm_stream_si128(reinterpret_cast<__m128i*>(to) + part,
-                             _mm_load_si128(reinterpret_cast<const __m128i*>(from) + part));
+    Vectors{}.run([=](auto width) {
+        for (size_t at = 0; line_of(from) + at < end; at += line) {
+            Block<width>{line_of(from) + at}.stream(to + at);
+            Block<width>{line_of(from) + at + line / 2}.stream(to + at + line / 2);
+        }
+    });
 }
 
 uint64_t time_now() {
@@ -74,6 +77,11 @@ bool RingWriter::open_window(uint32_t packet_size) {
                                     RingMemory::capacity - at % RingMemory::capacity});
     cursor_ = window_;
     window_end_ = window_ + std::max(room, record_size(packet_size));
+    // Neither into what the reader has yet to read, nor past the ring, where the lines are somebody else's.
+    const uint32_t reach = window_end_ - window_ + prefetch_distance;
+    const bool looks_ahead = !staged_ && reach <= limit_ - at &&
+                             at % RingMemory::capacity + reach <= RingMemory::capacity + RingMemory::slack;
+    lookahead_ = looks_ahead ? prefetch_distance : 0;
     return true;
 }
 
@@ -102,9 +110,12 @@ void RingWriter::publish() {
     published_ = window_position_;
     if (std::exchange(needs_fence_, false)) _mm_sfence();
     memory_->produced.store(published_, std::memory_order_release);
-    if (staged_) return;
+    if (!staged_) take_lines_back();
+}
 
-    // Takes back the lines of the bursts to come, which the reader still has from the last lap.
+// Those of the bursts to come, which the reader still has from the last lap. Unrolled, this loop outruns the
+// core's miss buffers, and the prefetches are dropped.
+void RingWriter::take_lines_back() {
     const uint32_t end = published_ + std::min(prefetch_distance, limit_ - published_);
     uint32_t next = int32_t(prefetched_ - published_) > 0 ? prefetched_ : published_ + line;
     for (; int32_t(end - next) > 0; next += line) __builtin_prefetch(memory_->at(next), 1);

@@ -13,7 +13,7 @@ public:
         : Qp{engine, Service::rc, shape, nullptr, nullptr} {}
 
     [[nodiscard]] uint32_t activity() const { return uint32_t(messages_.get()); }
-    void note_activity() { messages_.add(); }
+    void note_activity(uint64_t messages = 1) { messages_.add(messages); }
     // The message under way, or null if it is being dropped.
     [[nodiscard]] Owned<rte_mbuf>& partial() { return partial_; }
     [[nodiscard]] PayloadTag& partial_tag() { return partial_tag_; }
@@ -45,13 +45,14 @@ public:
     [[nodiscard]] std::unique_ptr<Connection> open();
 
 private:
-    size_t send_run(ConnectionQp& qp, Burst packets, const ConnectedDeparture* departures);
+    size_t send_run(Burst packets, const ConnectedDeparture* departures);
     size_t bypass(ConnectionQp& qp, const Engine::Way& way, Burst packets,
                   const ConnectedDeparture* departures);
     bool enqueue(ConnectionQp& qp, const Engine::Way& way, rte_mbuf* packet, PayloadTag tag);
     void listen();
 
     Engine engine_;
+    Vectors vectors_;
     uint16_t frame_header_;
     uint32_t max_body_;
     uint32_t backlog_;
@@ -68,10 +69,12 @@ public:
     [[nodiscard]] std::unique_ptr<Connection> open();
 
 private:
+    template <size_t width>
     size_t hear(Burst room, Arrival* arrivals);
     rte_mbuf* hear_unusual(Bytes bytes, Arrival& arrival);
 
     Engine engine_;
+    Vectors vectors_;
     MbufSupply supply_;
     uint16_t frame_header_;
     uint32_t max_message_;

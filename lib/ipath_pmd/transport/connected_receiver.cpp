@@ -1,4 +1,5 @@
 #include "ipath/ipath_pmd/transport/connected_queues.hpp"
+#include "ipath/ipath_pmd/transport/trains.hpp"
 
 namespace ipath {
 
@@ -19,41 +20,49 @@ std::unique_ptr<Connection> SoftConnectedReceiver::open() {
 
 size_t SoftConnectedReceiver::receive(Burst room, Arrival* arrivals) {
     engine_.begin();
-    const size_t count = !room.empty() && engine_.requests().poll() ? hear(room, arrivals) : 0;
+    const size_t count = !room.empty() && engine_.requests().poll()
+                             ? vectors_.run([=, this](auto width) { return hear<width>(room, arrivals); })
+                             : 0;
     engine_.send_responses();
     engine_.end();
     return count;
 }
 
-size_t SoftConnectedReceiver::hear(Burst room, Arrival* arrivals) {
-    // Copies, which stores through byte pointers cannot be taken to change.
+template <size_t width>
+[[gnu::always_inline]] inline size_t SoftConnectedReceiver::hear(Burst room, Arrival* arrivals) {
+    // A copy, which stores through byte pointers cannot be taken to change.
     const MbufSupply supply = supply_;
-    const uint32_t frame_header = frame_header_;
     const uint32_t max_body =
-        std::min<uint32_t>(supply.room() - frame_header, max_message_ - sizeof(PayloadTag));
+        std::min<uint32_t>(supply.room() - frame_header_, max_message_ - sizeof(PayloadTag));
 
-    // Those from `count` to `spare` are raw mbufs.
-    size_t count = 0;
-    size_t spare = supply.take(room).size();
+    // Long messages bring their own mbufs, so the count may pass those that were taken.
+    Delivery delivery{supply.take(room), arrivals, frame_header_};
+    size_t& count = delivery.count;
     size_t unusual_budget = max_burst;
-    engine_.requests().drain([&](Bytes packet) {
+    engine_.requests().drain([&](Bytes packet, Followers& followers) {
         const auto usual = engine_.match_usual(packet);
         const uint32_t body = usual.payload.size() - sizeof(PayloadTag);
-        if (usual.qp != nullptr && body <= max_body && count < spare) [[likely]] {
-            usual.qp->responder().accept_usual();
-            static_cast<ConnectionQp*>(usual.qp)->note_activity();
-            arrivals[count] = {load<PayloadTag>(usual.payload.data()), usual.lrh.slid.get(), false};
-            copy_payload(supply.arm(room[count], frame_header + body) + frame_header,
-                         usual.payload.data() + sizeof(PayloadTag), body);
-            return ++count == room.size() ? Verdict::enough : Verdict::more;
+        if (usual.qp != nullptr && body <= max_body && !delivery.is_full()) [[likely]] {
+            const Arrival arrival{load<PayloadTag>(usual.payload.data()), usual.lrh.slid.get(), false};
+            const Psn first = usual.qp->responder().expected();
+            const size_t before = count;
+            read_train<width>(packet.data(), followers, {usual.payload.data() + sizeof(PayloadTag), body},
+                              arrival, supply, delivery, [&](const uint8_t* next) {
+                                  return usual.is_repeated_by(next, first + uint32_t(count - before)) &&
+                                         load<uint32_t>(next + min_packet_size) ==
+                                             load<uint32_t>(&arrival.tag);
+                              });
+            usual.qp->responder().accept_usual(count - before);
+            static_cast<ConnectionQp*>(usual.qp)->note_activity(count - before);
+            return count == room.size() ? Verdict::enough : Verdict::more;
         }
         if (rte_mbuf* message = hear_unusual(packet, arrivals[count])) {
-            if (count < spare) supply.give_back(room.subspan(count, 1));
+            if (!delivery.is_full()) supply.give_back(room.subspan(count, 1));
             room[count++] = message;
         }
         return count == room.size() || --unusual_budget == 0 ? Verdict::enough : Verdict::more;
     });
-    if (count < spare) supply.give_back(room.subspan(count, spare - count));
+    if (!delivery.is_full()) supply.give_back(delivery.mbufs.subspan(count));
     return count;
 }
 

@@ -1,4 +1,5 @@
 #include "ipath/ipath_pmd/transport/connected_queues.hpp"
+#include "ipath/ipath_pmd/transport/trains.hpp"
 #include "ipath/ipath_pmd/transport/usual_send.hpp"
 
 namespace ipath {
@@ -6,6 +7,25 @@ namespace {
 
 // A look at the responses costs a cache miss, which need not be paid in every burst.
 constexpr Duration listen_interval = 10us;
+
+// For write_trains().
+struct UsualHeaders {
+    static constexpr uint32_t size = UsualSendWriter::packet_size(sizeof(PayloadTag));
+
+    [[nodiscard]] bool suit(size_t index) const { return departures[index].to == to && bytes < room; }
+
+    void write(uint8_t* record, size_t index, uint32_t body) {
+        store(writer.write(record, sizeof(PayloadTag) + body, first_psn + index), departures[index].tag);
+        bytes += int32_t(record_size(size + round_up(body, 4)));
+    }
+
+    UsualSendWriter writer;
+    const ConnectedDeparture* departures;
+    const Connection* to;
+    uint32_t first_psn;
+    int32_t room;
+    int32_t bytes = 0;
+};
 
 }  // namespace
 
@@ -25,11 +45,10 @@ size_t SoftConnectedSender::send(Burst packets, const ConnectedDeparture* depart
     if (engine_.awaits_responses() && (packets.empty() || engine_.now() >= next_listen_)) listen();
 
     size_t taken = 0;
-    for (size_t end = 0; taken == end && end < packets.size();) {
-        const Connection* to = departures[taken].to;
-        while (end < packets.size() && departures[end].to == to) ++end;
-        taken += send_run(static_cast<const SoftConnection*>(to)->core(), packets.subspan(taken, end - taken),
-                          departures + taken);
+    while (taken < packets.size()) {
+        const size_t sent = send_run(packets.subspan(taken), departures + taken);
+        if (sent == 0) break;
+        taken += sent;
     }
     engine_.send_requests();
     if (taken > 0) engine_.flush_requests();
@@ -42,55 +61,32 @@ void SoftConnectedSender::listen() {
     engine_.hear_responses();
 }
 
-// For packets to one connection.
-size_t SoftConnectedSender::send_run(ConnectionQp& qp, Burst packets, const ConnectedDeparture* departures) {
+// Takes some of the packets at the front that go to one connection, and none only if the link is full.
+size_t SoftConnectedSender::send_run(Burst packets, const ConnectedDeparture* departures) {
+    ConnectionQp& qp = static_cast<const SoftConnection*>(departures->to)->core();
     qp.note_activity();
     const Engine::Way way = qp.may_send() ? engine_.way_for_requests(qp) : Engine::Way{};
     if (qp.requester().bytes_in_flight() > way.window / 2) [[unlikely]]
         listen();
-    size_t taken = 0;
-    while ((taken += bypass(qp, way, packets.subspan(taken), departures + taken)) < packets.size() &&
-           enqueue(qp, way, packets[taken], departures[taken].tag))
-        ++taken;
-    return taken;
+    const size_t bypassed = bypass(qp, way, packets, departures);
+    return bypassed > 0 ? bypassed : size_t{enqueue(qp, way, packets.front(), departures->tag)};
 }
 
 // Sends one-packet messages straight from their mbufs, for as long as that is all that they need.
 size_t SoftConnectedSender::bypass(ConnectionQp& qp, const Engine::Way& way, Burst packets,
                                    const ConnectedDeparture* departures) {
-    if (way.ring == nullptr || packets.empty() || qp.state() != IBV_QPS_RTS) return 0;
-    const HeaderTemplate& headers = qp.route().headers;
-    const int32_t room = headers.is_global() ? 0 : qp.requester().room_to_bypass(way.window);
-    const UsualSendWriter writer{headers};
-    const uint32_t frame_header = frame_header_;
-    const uint32_t max_body = std::min<uint32_t>(max_body_, qp.mtu() - sizeof(PayloadTag));
-    const uint32_t first_psn = qp.requester().next_psn().value();
-    RingWriter& ring = *way.ring;
-    BulkFree sent{packets.front()};
-
-    uint32_t count = 0;
-    int32_t bytes = 0;
-    for (; count < packets.size() && bytes < room; ++count) {
-        const rte_mbuf* packet = packets[count];
-        const uint32_t body = packet->pkt_len - frame_header;
-        if (body > max_body || packet->data_len != packet->pkt_len) [[unlikely]]
-            break;
-        const uint8_t* data = rte_pktmbuf_mtod_offset(packet, const uint8_t*, frame_header);
-        const uint32_t size = UsualSendWriter::packet_size(sizeof(PayloadTag) + body);
-        uint8_t* record = ring.push(size);
-        if (record == nullptr) [[unlikely]]
-            break;
-        sent.note(packet);
-        bytes += int32_t(record_size(size));
-
-        uint8_t* payload = writer.write(record, sizeof(PayloadTag) + body, first_psn + count);
-        store(payload, departures[count].tag);
-        copy_payload(payload + sizeof(PayloadTag), data, body);
-    }
-    if (count == 0) return 0;
-    qp.requester().bypassed(count, bytes);
-    sent.free(packets.first(count));
-    return count;
+    if (way.ring == nullptr || qp.state() != IBV_QPS_RTS || qp.route().headers.is_global()) return 0;
+    return vectors_.run([&, packets, departures](auto width) {
+        UsualHeaders headers{UsualSendWriter{qp.route().headers}, departures, departures->to,
+                             qp.requester().next_psn().value(), qp.requester().room_to_bypass(way.window)};
+        const BodyLimits limits{frame_header_, std::min<uint32_t>(max_body_, qp.mtu() - sizeof(PayloadTag))};
+        BulkFree sent{packets.front()};
+        const size_t count = write_trains<width>(*way.ring, packets, limits, headers, sent);
+        if (count == 0) return count;
+        qp.requester().bypassed(count, headers.bytes);
+        sent.free(packets.first(count));
+        return count;
+    });
 }
 
 // False if the link is full.

@@ -5,24 +5,27 @@
 #include <fmt/core.h>
 
 #include "ipath/core/error.hpp"
-#include "ipath/ipath_pmd/transport/datagram_sender.hpp"
+#include "ipath/ipath_pmd/transport/trains.hpp"
 
 namespace ipath {
+namespace {
+
+// Packets that agree in these bits get the same treatment: all but the PSN's word and the source QP.
+constexpr std::array<uint64_t, 4> telling_bits{~0ULL, ~0ULL, 0xffff'ffff'0000'0000, 0xffff'ffff'0000'0000};
+
+}  // namespace
 
 bool DatagramFilter::is_attached(const Gid& mgid) const { return std::ranges::binary_search(groups, mgid); }
 
 void DatagramFilter::finish() {
-    const LocalDatagram mask{
+    usual.mask = {
         .lrh = {.vl_version = 0xff, .sl_next = 0x03, .dlid = Lid{0xffff}},
         .bth = {.opcode = Opcode{0xff}, .flags = 0x0f, .pkey = Pkey{0xffff}, .dest_qp = Qpn{0xff'ffff}},
         .deth = {.qkey = Qkey{0xffff'ffff}}};
-    LocalDatagram value{.lrh = {.sl_next = raw(NextHeader::bth), .dlid = port.lid},
-                        .bth = {.opcode = Opcode::ud_send_only, .pkey = as_full_member(pkey), .dest_qp = qpn},
-                        .deth = {.qkey = qkey}};
-    // A bit outside the mask, which no packet can match.
-    if (!ready || !is_valid(pkey) || port.lid == Lid::none) value.lrh.words = 1;
-    std::memcpy(usual.mask.data(), &mask, sizeof usual.mask);
-    std::memcpy(usual.value.data(), &value, sizeof usual.value);
+    usual.value = {.lrh = {.sl_next = raw(NextHeader::bth), .dlid = port.lid},
+                   .bth = {.opcode = Opcode::ud_send_only, .pkey = as_full_member(pkey), .dest_qp = qpn},
+                   .deth = {.qkey = qkey}};
+    usual.possible = ready && is_valid(pkey) && port.lid != Lid::none;
 }
 
 std::optional<DatagramChecker::Accepted> DatagramChecker::check(const DatagramFilter& filter, Bytes packet) {
@@ -87,41 +90,44 @@ SoftDatagramReceiver::SoftDatagramReceiver(const DatagramOptions& options, size_
 
 size_t SoftDatagramReceiver::receive(Burst room, Arrival* arrivals) {
     if (room.empty() || !inbox_.poll()) return 0;
-    // Copies, which stores through byte pointers cannot be taken to change.
+    return vectors_.run([=, this](auto width) { return hear<width>(room, arrivals); });
+}
+
+template <size_t width>
+[[gnu::always_inline]] inline size_t SoftDatagramReceiver::hear(Burst room, Arrival* arrivals) {
+    // A copy, which stores through byte pointers cannot be taken to change.
     const MbufSupply supply = supply_;
     const DatagramFilter& filter = *filter_.load(std::memory_order_acquire);
-    const auto usual = filter.usual;
-    const uint32_t frame_header = frame_header_;
-    const uint32_t max_body = std::min<uint32_t>(supply.room() - frame_header,
+    const uint32_t max_body = std::min<uint32_t>(supply.room() - frame_header_,
                                                  mtu_bytes(filter.port.active_mtu) - sizeof(PayloadTag));
 
-    const Burst mbufs = supply.take(std::exchange(starved_, false) ? room.first(1) : room);
-    if (mbufs.empty()) return checker_.count(DatagramReceiveEvent::waited_for_mbufs), 0;
+    Delivery delivery{supply.take(std::exchange(starved_, false) ? room.first(1) : room), arrivals,
+                      frame_header_};
+    if (delivery.mbufs.empty()) return checker_.count(DatagramReceiveEvent::waited_for_mbufs), 0;
 
-    size_t count = 0;
-    inbox_.drain([&](Bytes packet) {
-        const auto word = [&](size_t index) { return load<uint64_t>(packet.data() + 8 * index); };
-        const uint64_t lrh = word(0);
-        const uint64_t bth = word(1);
-        const uint64_t differs = ((lrh & usual.mask[0]) ^ usual.value[0]) |
-                                 ((bth & usual.mask[1]) ^ usual.value[1]) |
-                                 ((word(2) & usual.mask[2]) ^ usual.value[2]);
-        const uint32_t pad = bth >> (8 * offsetof(Bth, flags) + Bth::pad_shift) & 3;
+    inbox_.drain([&](Bytes packet, Followers& followers) {
+        const Block<width> headers{packet.data()};
+        const uint32_t pad = headers.word(1) >> (8 * offsetof(Bth, flags) + Bth::pad_shift) & 3;
         const uint32_t body = packet.size() - sizeof(LocalDatagram) - pad;
 
-        if (differs == 0 && body <= max_body) [[likely]] {
-            arrivals[count] = {load<PayloadTag>(packet.data() + offsetof(LocalDatagram, tag)),
-                               Lid(__builtin_bswap16(lrh >> 8 * offsetof(Lrh, slid))), false};
-            copy_payload(supply.arm(mbufs[count], frame_header + body) + frame_header,
-                         packet.data() + sizeof(LocalDatagram), body);
-        } else if (const Outcome outcome = receive_unusual(filter, packet, mbufs[count], arrivals[count]);
-                   outcome != Outcome::delivered) {
-            return outcome == Outcome::dropped ? Verdict::more : Verdict::later;
+        if (filter.usual.possible && body <= max_body &&
+            headers.matches(Block<width>{&filter.usual.value}, Block<width>{&filter.usual.mask})) [[likely]] {
+            const Arrival arrival{std::bit_cast<PayloadTag>(uint32_t(headers.word(3) >> 32)),
+                                  Lid(__builtin_bswap16(headers.word(0) >> 8 * offsetof(Lrh, slid))), false};
+            read_train<width>(packet.data(), followers, {packet.data() + sizeof(LocalDatagram), body},
+                              arrival, supply, delivery, [&](const uint8_t* next) {
+                                  return headers.matches(Block<width>{next}, Block<width>{&telling_bits});
+                              });
+        } else {
+            const Outcome outcome =
+                receive_unusual(filter, packet, delivery.mbufs[delivery.count], arrivals[delivery.count]);
+            if (outcome == Outcome::no_mbuf) return Verdict::later;
+            if (outcome == Outcome::delivered) ++delivery.count;
         }
-        return ++count == mbufs.size() ? Verdict::enough : Verdict::more;
+        return delivery.is_full() ? Verdict::enough : Verdict::more;
     });
-    supply.give_back(mbufs.subspan(count));
-    return count;
+    supply.give_back(delivery.mbufs.subspan(delivery.count));
+    return delivery.count;
 }
 
 [[gnu::noinline]] SoftDatagramReceiver::Outcome SoftDatagramReceiver::receive_unusual(

@@ -3,6 +3,7 @@
 #include "ipath/ipath_pmd/link/boxes.hpp"
 #include "ipath/ipath_pmd/port/datagram_channel.hpp"
 #include "ipath/ipath_pmd/port/soft_port.hpp"
+#include "ipath/ipath_pmd/transport/datagram_sender.hpp"
 #include "ipath/ipath_pmd/transport/packet_copy.hpp"
 
 namespace ipath {
@@ -18,10 +19,11 @@ struct DatagramFilter {
     // Works out `usual`.
     void finish();
 
-    // The first 24 bytes of the usual packet: unicast to our base LID from a full member, with no GRH.
+    // The usual packet: unicast to our base LID from a full member, with no GRH.
     struct {
-        std::array<uint64_t, 3> mask;
-        std::array<uint64_t, 3> value;
+        LocalDatagram mask;
+        LocalDatagram value;
+        bool possible;
     } usual{};
     bool ready = false;
     Qpn qpn{};
@@ -66,9 +68,12 @@ public:
 
 private:
     enum class Outcome : uint8_t { delivered, dropped, no_mbuf };
+    template <size_t width>
+    size_t hear(Burst room, Arrival* arrivals);
     Outcome receive_unusual(const DatagramFilter& filter, Bytes packet, rte_mbuf* mbuf, Arrival& arrival);
 
     Inbox inbox_;
+    Vectors vectors_;
     MbufSupply supply_;
     uint16_t frame_header_;
     bool starved_ = false;  // A chain found the pool empty, perhaps because the burst had taken what it held.

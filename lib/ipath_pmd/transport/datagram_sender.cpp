@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ipath/inet/steering.hpp"
-#include "ipath/ipath_pmd/transport/packet_copy.hpp"
+#include "ipath/ipath_pmd/transport/trains.hpp"
+#include "ipath/ipath_pmd/transport/usual_send.hpp"
 
 namespace ipath {
 namespace {
@@ -14,57 +15,74 @@ const SoftDestination& destination_of(const Departure& departure) {
     return static_cast<const SoftDestination&>(*departure.to);
 }
 
+// For write_trains().
+template <size_t width>
+struct UsualHeaders {
+    static constexpr uint32_t size = sizeof(LocalDatagram);
+
+    [[nodiscard]] bool suit(size_t index) const { return destination_of(departures[index]).way == way; }
+
+    void write(uint8_t* record, size_t index, uint32_t body) const {
+        const Departure departure = departures[index];
+        const uint32_t packet_size = size + round_up(body, 4);
+        Block<width> headers{&destination_of(departure).prebuilt};
+        headers |= Block<width>{length_in_lrh(packet_size), pad_in_bth(body), 0, 0};
+        headers.store(record);
+        store(record + offsetof(LocalDatagram, tag), departure.tag);
+    }
+
+    const Departure* departures;
+    SoftDestination::Way way;
+};
+
 }  // namespace
 
 SoftDestination::SoftDestination(const HeaderTemplate::Fields& fields, const Deth& deth, Side side)
-    : qpn{fields.dest_qp}, side{side}, headers{fields} {
+    : qpn{fields.dest_qp},
+      side{side},
+      way{fields.global ? Way::unusual : Way(raw(side) * lane_count + raw(lane_of(qpn)))},
+      headers{fields} {
     // Receivers ignore a datagram's PSN, so it is left at 0.
     prebuilt = {.lrh = headers.lrh(), .bth = headers.bth(), .deth = deth};
     prebuilt.bth.opcode = Opcode::ud_send_only;
+    prebuilt.bth.flags = Bth::migrated_bit;
 }
 
 size_t SoftDatagramSender::send(Burst packets, const Departure* departures) {
     if (packets.empty() || mtu_ == 0 || !outbox_.has_peer()) return 0;
-    const uint32_t frame_header = frame_header_;
-    const uint32_t max_body = mtu_ - sizeof(PayloadTag);
-    BulkFree sent{packets.front()};
-    const SoftDestination* to = nullptr;
-    Outbox::Target* target = nullptr;  // Null if packets to `to` are not the usual kind.
-    RingWriter* only_ring = nullptr;
+    return vectors_.run([=, this](auto width) {
+        BulkFree sent{packets.front()};
+        const size_t taken = write_all<width>(packets, departures, sent);
+        outbox_.flush();
+        sent.free(packets.first(taken));
+        return taken;
+    });
+}
 
+template <size_t width>
+[[gnu::always_inline]] inline size_t SoftDatagramSender::write_all(Burst packets, const Departure* departures,
+                                                                   BulkFree& sent) {
+    const BodyLimits limits{frame_header_, uint32_t(mtu_ - sizeof(PayloadTag))};
     size_t taken = 0;
-    for (; taken < packets.size(); ++taken) {
-        const rte_mbuf* packet = packets[taken];
-        const Departure& departure = departures[taken];
-        if (departure.to != to) {
-            to = &destination_of(departure);
-            target = to->headers.is_global() ? nullptr : outbox_.target(to->side, to->qpn);
-            only_ring = target != nullptr && target->rings.size() == 1 ? target->rings.data() : nullptr;
+    while (taken < packets.size()) {
+        const SoftDestination& to = destination_of(departures[taken]);
+        Outbox::Target* target =
+            to.way == SoftDestination::Way::unusual ? nullptr : outbox_.target(to.side, to.qpn);
+        UsualHeaders<width> headers{departures + taken, to.way};
+        size_t written = 0;
+        if (target != nullptr && target->rings.size() == 1) [[likely]]
+            written =
+                write_trains<width>(target->rings.front(), packets.subspan(taken), limits, headers, sent);
+        else if (target != nullptr)
+            written = write_trains<width>(ring_for(*target, packets[taken], departures[taken].tag),
+                                          packets.subspan(taken, 1), limits, headers, sent);
+        if (written == 0) [[unlikely]] {
+            sent.note(packets[taken]);
+            if (!send_unusual(packets[taken], departures[taken])) break;
+            written = 1;
         }
-        sent.note(packet);
-
-        const uint32_t body = packet->pkt_len - frame_header;
-        if (target == nullptr || body > max_body || packet->data_len != packet->pkt_len) [[unlikely]] {
-            if (!send_unusual(packet, departure)) break;
-            continue;
-        }
-        RingWriter& ring = only_ring != nullptr ? *only_ring : ring_for(*target, packet, departure.tag);
-        const uint8_t* data = rte_pktmbuf_mtod_offset(packet, const uint8_t*, frame_header);
-        const uint32_t size = sizeof(LocalDatagram) + round_up(body, 4);
-        uint8_t* record = ring.push(size);
-        if (record == nullptr) [[unlikely]]
-            break;
-
-        store(record + size - 4, uint32_t{0});
-        store(record, to->prebuilt);
-        auto& headers = *reinterpret_cast<LocalDatagram*>(record);
-        headers.lrh.words = uint16_t((size + icrc_size) / 4);
-        headers.bth.flags = uint8_t(Bth::migrated_bit | (-body & 3) << Bth::pad_shift);
-        headers.tag = departure.tag;
-        copy_payload(record + sizeof headers, data, body);
+        taken += written;
     }
-    outbox_.flush();
-    sent.free(packets.first(taken));
     return taken;
 }
 

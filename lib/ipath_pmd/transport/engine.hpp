@@ -75,23 +75,29 @@ public:
     [[nodiscard]] Way way(Outbox& outbox, const Route& route) const;
 
     struct UsualSend {
+        // Whether a packet has the same headers, but for `psn` and whether it asks for an acknowledgement.
+        [[nodiscard]] bool is_repeated_by(const uint8_t* packet, Psn psn) const {
+            return load<uint64_t>(packet) == std::bit_cast<uint64_t>(lrh) &&
+                   load<uint64_t>(packet + sizeof(Lrh)) == bth && psn_in(packet) == psn;
+        }
+
         Qp* qp = nullptr;
         Bytes payload;
         Lrh lrh;
+        uint64_t bth;  // Its first eight bytes.
     };
     // Recognises the next whole send of a QP that has just had one like it, which needs no other check.
     [[nodiscard]] UsualSend match_usual(Bytes packet) const {
         constexpr uint32_t headers = sizeof(Lrh) + sizeof(Bth);
         const auto lrh = load<uint64_t>(packet.data());
         const auto bth = load<uint64_t>(packet.data() + sizeof(Lrh));
-        const auto psn = load<uint32_t>(packet.data() + sizeof(Lrh) + offsetof(Bth, ack_request));
         const uint32_t size = packet.size() - headers - (bth >> (8 + Bth::pad_shift) & 3);
         Qp* qp = qps_[uint32_t(__builtin_bswap64(bth))];
         if (qp == nullptr || (lrh & Qp::Usual::lrh_mask) != qp->usual_.lrh ||
             (bth & Qp::Usual::bth_mask) != qp->usual_.bth ||
-            Psn{__builtin_bswap32(psn)} != qp->responder_.expected() || size > qp->mtu()) [[unlikely]]
+            psn_in(packet.data()) != qp->responder_.expected() || size > qp->mtu()) [[unlikely]]
             return {};
-        return {qp, {packet.data() + headers, size}, std::bit_cast<Lrh>(lrh)};
+        return {qp, {packet.data() + headers, size}, std::bit_cast<Lrh>(lrh), bth};
     }
 
     // These count what they refuse.
@@ -126,6 +132,11 @@ private:
     // Why the worker's doorbell rang.
     static constexpr uint32_t look = 1;
     static constexpr uint32_t let_go = 2;
+
+    // Of a packet with no GRH.
+    static Psn psn_in(const uint8_t* packet) {
+        return Psn{__builtin_bswap32(load<uint32_t>(packet + sizeof(Lrh) + offsetof(Bth, ack_request)))};
+    }
 
     void run_timers();
     void follow_port();

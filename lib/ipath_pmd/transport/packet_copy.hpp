@@ -1,19 +1,21 @@
 #pragma once
 
 #include "ipath/core/dpdk.hpp"
+#include "ipath/core/vectors.hpp"
 
 // Between mbufs and ring records, at the pace of the fast path.
 namespace ipath {
 
 // memcpy, with no call for the sizes at which a call would dominate. It touches no byte outside either range,
 // so stale mbuf contents never reach a peer.
+template <size_t width = 16>
 [[gnu::always_inline]] inline void copy_payload(uint8_t* to, const uint8_t* from, size_t size) {
     if (size - 32 <= 32) [[likely]] {
-        std::memcpy(to, from, 32);
-        std::memcpy(to + size - 32, from + size - 32, 32);
+        copy_blocks<width, 32>(to, from);
+        copy_blocks<width, 32>(to + size - 32, from + size - 32);
     } else if (size - 64 <= 64) {
-        std::memcpy(to, from, 64);
-        std::memcpy(to + size - 64, from + size - 64, 64);
+        copy_blocks<width, 64>(to, from);
+        copy_blocks<width, 64>(to + size - 64, from + size - 64);
     } else {
         std::memcpy(to, from, size);
     }
@@ -84,12 +86,12 @@ public:
     }
 
     // Makes it a packet of `size` unwritten bytes, and returns where they go.
+    template <size_t width = 16>
     uint8_t* arm(rte_mbuf* packet, uint32_t size) const {
         auto* data = static_cast<uint8_t*>(packet->buf_addr) + headroom_;
-        auto* fields = reinterpret_cast<uint8_t*>(packet);
-        store(fields + offsetof(rte_mbuf, data_off), rearm_);
-        store(fields + offsetof(rte_mbuf, packet_type), uint64_t{size} << 32);  // And pkt_len.
-        store(fields + offsetof(rte_mbuf, data_len), uint64_t{size});           // And vlan_tci and hash.rss.
+        // The third word is packet_type and pkt_len; the fourth is data_len, vlan_tci and hash.rss.
+        Block<width>{load<uint64_t>(&rearm_), rearm_.ol_flags, uint64_t{size} << 32, size}.store(
+            &packet->data_off);
         return data;
     }
 
@@ -102,6 +104,7 @@ private:
         uint64_t ol_flags;
     };
     static_assert(offsetof(rte_mbuf, ol_flags) - offsetof(rte_mbuf, data_off) == offsetof(Rearm, ol_flags));
+    static_assert(offsetof(rte_mbuf, packet_type) - offsetof(rte_mbuf, data_off) == sizeof(Rearm));
     static_assert(offsetof(rte_mbuf, pkt_len) == offsetof(rte_mbuf, packet_type) + 4);
     static_assert(offsetof(rte_mbuf, hash) == offsetof(rte_mbuf, data_len) + 4);
 

@@ -74,22 +74,23 @@ uint32_t Requester::first_psn(const SendWork& work) const { return work.end - qp
     return true;
 }
 
-[[gnu::always_inline]] inline void Requester::copy_payload(SendWork& work, uint32_t offset,
-                                                           MutableBytes to) const {
+[[gnu::always_inline]] inline void Requester::copy_payload(SendWork& work, uint32_t offset, MutableBytes to,
+                                                           const RingWriter& ring) const {
     if (work.piece_count == 1) [[likely]] {
         const uint8_t* from = bytes_at(as_posted(work).pieces()[0].addr) + offset;
-        to.size() < long_copy_size ? ipath::copy_payload(to.data(), from, to.size()) : copy_long(to, from);
+        to.size() < long_copy_size ? ipath::copy_payload(to.data(), from, to.size())
+                                   : copy_long(to, from, ring.lookahead());
     } else if (work.is(SendWork::is_inline)) {
         ipath::copy_payload(to.data(), as_posted(work).tail() + offset, to.size());
     } else if (work.packet == nullptr) {
         gather(as_posted(work).pieces(), offset, to);
     } else if (!work.is(SendWork::tagged)) {
-        gather_long(work.packet, offset, to);
+        gather_long(work.packet, offset, to, ring.lookahead());
     } else if (offset > 0) {
-        gather_long(work.packet, frame_header_ + offset - sizeof work.immediate, to);
+        gather_long(work.packet, frame_header_ + offset - sizeof work.immediate, to, ring.lookahead());
     } else {
         store(to.data(), work.immediate);
-        gather_long(work.packet, frame_header_, to.subspan(sizeof work.immediate));
+        gather_long(work.packet, frame_header_, to.subspan(sizeof work.immediate), ring.lookahead());
     }
 }
 
@@ -125,7 +126,7 @@ uint32_t Requester::first_psn(const SendWork& work) const { return work.end - qp
         store(at, work.immediate);
         at += sizeof(Immediate);
     }
-    copy_payload(work, offset, {at, size});
+    copy_payload(work, offset, {at, size}, ring);
     return true;
 }
 
@@ -179,7 +180,9 @@ bool Requester::send_fetch(RingWriter& ring, PostedWork& work) {
             break;
         load += record_size(size);
         work.end = index + index_to_psn + 1;
-        ipath::copy_payload(writer.write(record, length, index + index_to_psn), data, length);
+        uint8_t* payload = writer.write(record, length, index + index_to_psn);
+        ipath::copy_payload(payload, data, length);
+        store(payload + length, uint32_t{0});  // The padding.
     }
     next_ = started_ = index;
     next_psn_ = index + index_to_psn;
@@ -269,7 +272,7 @@ bool Requester::send_datagram(Outbox& outbox, PostedWork& work) {
                                  Psn{next_psn_}, rest, solicited_bit(work));
         store(at, Deth{.qkey = qkey, .source_qp = qp_.qpn()});
         if (has_immediate) store(at + sizeof(Deth), work.immediate);
-        copy_payload(work, 0, {at + before_payload, work.length});
+        copy_payload(work, 0, {at + before_payload, work.length}, ring);
         return true;
     };
 

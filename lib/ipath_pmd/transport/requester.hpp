@@ -67,7 +67,7 @@ private:
     bool send_data(RingWriter& ring, SendWork& work, uint32_t window);
     bool send_fetch(RingWriter& ring, PostedWork& work);
     bool send_datagram(Outbox& outbox, PostedWork& work);
-    void copy_payload(SendWork& work, uint32_t offset, MutableBytes to) const;
+    void copy_payload(SendWork& work, uint32_t offset, MutableBytes to, const RingWriter& ring) const;
     [[nodiscard]] bool may_touch(SendWork& work) const;
     [[nodiscard]] uint32_t first_psn(const SendWork& work) const;
     void complete(ibv_wc_status status);

@@ -55,9 +55,9 @@ public:
     void fetch(const PacketView& packet);
 
     // Accepts a whole send that matched the QP's usual headers.
-    void accept_usual() {
-        expected_ = expected_ + 1;
-        ++messages_;
+    void accept_usual(uint32_t messages = 1) {
+        expected_ = expected_ + messages;
+        messages_ += messages;
         if (!owes_) [[unlikely]]
             owe(syndrome::ack);
     }

@@ -6,6 +6,14 @@
 
 namespace ipath {
 
+// A packet's length, and the pad count for a payload, as they lie in the first eight bytes of their headers.
+inline uint64_t length_in_lrh(uint32_t packet_size) {
+    return uint64_t{__builtin_bswap16((packet_size + icrc_size) / 4)} << 8 * offsetof(Lrh, words);
+}
+inline uint64_t pad_in_bth(uint32_t payload) {
+    return (-payload & 3) << (8 * offsetof(Bth, flags) + Bth::pad_shift);
+}
+
 // Writes the headers of one-packet RC sends with no GRH, from registers. Engine::match_usual() reads them.
 class UsualSendWriter {
 public:
@@ -18,13 +26,11 @@ public:
 
     static constexpr uint32_t packet_size(uint32_t payload) { return headers_size + round_up(payload, 4); }
 
-    // Zeroes the padding too, and returns where the payload goes.
+    // Returns where the payload goes, and leaves the padding to the caller.
     uint8_t* write(uint8_t* packet, uint32_t payload, uint32_t psn) const {
         const uint32_t size = packet_size(payload);
-        const uint64_t words = __builtin_bswap16((size + icrc_size) / 4);
-        store(packet + size - 4, uint32_t{0});
-        store(packet, lrh_ | words << 8 * offsetof(Lrh, words));
-        store(packet + sizeof(Lrh), bth_ | (-payload & 3) << (8 * offsetof(Bth, flags) + Bth::pad_shift));
+        store(packet, lrh_ | length_in_lrh(size));
+        store(packet + sizeof(Lrh), bth_ | pad_in_bth(payload));
         store(packet + sizeof(Lrh) + offsetof(Bth, ack_request),
               __builtin_bswap32(1U << 31 | Psn{psn}.value()));
         return packet + headers_size;

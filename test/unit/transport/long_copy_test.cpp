@@ -29,8 +29,8 @@ TEST(LongCopy, EveryVectorWidthCopiesExactlyItsBytesFromAnyChain) {
                 auto gathered = expected;
                 auto copied = expected;
                 std::copy_n(&message[offset], size, &expected[start]);
-                gather_long(packet.get(), offset, {&gathered[start], size});
-                copy_long({&copied[start], size}, &message[offset]);
+                gather_long(packet.get(), offset, {&gathered[start], size}, 0);
+                copy_long({&copied[start], size}, &message[offset], 0);
                 ASSERT_EQ(gathered, expected);
                 ASSERT_EQ(copied, expected);
             }
