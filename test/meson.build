@@ -6,6 +6,7 @@ test_support = declare_dependency(
       'support/captures.cpp',
       'support/main.cpp',
       'support/simulator.cpp',
+      'support/vector_widths.cpp',
     ),
     cpp_args: '-DDEFAULT_SHARED="@0@/../shared"'.format(meson.project_source_root()),
     include_directories: include_directories('.'),

@@ -14,9 +14,9 @@ constexpr MacAddress broadcast{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 constexpr uint16_t on_wire(EtherType type) { return std::bit_cast<uint16_t>(BigEndian<EtherType>{type}); }
 
 void add_to_front(rte_mbuf* packet, int bytes) {
+    static_assert(offsetof(rte_mbuf, data_len) == offsetof(rte_mbuf, pkt_len) + sizeof packet->pkt_len);
     packet->data_off -= bytes;
-    packet->data_len += bytes;
-    packet->pkt_len += bytes;
+    store(&packet->pkt_len, load<uint64_t>(&packet->pkt_len) + bytes * 0x1'0000'0001);  // And data_len.
 }
 
 struct VlanTag {  // IEEE 802.1Q, 9.6
@@ -172,22 +172,22 @@ EthernetFramer::EthernetFramer(const EthernetTrunk& trunk, uint16_t queue, uint1
     return key.is_multicast() || key == limited_broadcast ? mac_target(group_mac(key)) : unresolved_target;
 }
 
-[[gnu::always_inline]] inline void EthernetFramer::add_header(rte_mbuf* packet, Target target) const {
-    auto* payload = rte_pktmbuf_mtod(packet, uint8_t*);
-    const uint64_t rest = source_and_type_[payload[0] >> 5 & 1];  // The bit in which 6 differs from 4.
+[[gnu::always_inline]] inline bool EthernetFramer::Stager::operator()(size_t slot, rte_mbuf* packet,
+                                                                      Target target) {
+    const uint32_t size = packet->pkt_len;
+    const uint16_t start = packet->data_off;
+    auto* payload = static_cast<uint8_t*>(packet->buf_addr) + start;
+    if (size > framer_.mtu_ || start < framer_.headroom_ || packet->nb_segs > framer_.max_segments_)
+        [[unlikely]]
+        return false;
+    if (size < least_payload && !framer_.pad(slot, packet)) [[unlikely]]
+        return false;
+    bytes_ += size;
+    const uint64_t rest =
+        framer_.source_and_type_[payload[0] >> 5 & 1];  // The bit in which 6 differs from 4.
     add_to_front(packet, header_size);
     store(payload - header_size, target);
     store(payload - sizeof rest, rest);
-}
-
-[[gnu::always_inline]] inline bool EthernetFramer::stage(size_t slot, rte_mbuf* packet, Target target) {
-    const uint32_t size = packet->pkt_len;
-    if (size > mtu_ || packet->data_off < headroom_ || packet->nb_segs > max_segments_) [[unlikely]]
-        return false;
-    if (size < least_payload && !pad(slot, packet)) [[unlikely]]
-        return false;
-    staged_bytes_ += size;
-    add_header(packet, target);
     return true;
 }
 
@@ -237,7 +237,7 @@ bool EthernetFramer::divert(rte_mbuf* packet, Target target) {
     if (packet->pkt_len > mtu_) return drop(packet, EthernetTxDrop::too_long);
     rte_mbuf* copy = rte_pktmbuf_copy(packet, pool_, 0, UINT32_MAX);
     if (copy == nullptr) return drop(packet, EthernetTxDrop::no_mbuf);
-    if (!stage(0, copy, target)) {
+    if (!stager()(0, copy, target)) {
         rte_pktmbuf_free(copy);
         return drop(packet, EthernetTxDrop::cannot_linearize);
     }

@@ -60,7 +60,17 @@ public:
 
     static bool key(const rte_mbuf* packet, IpAddress& key);
     static Target implied_target(IpAddress key);
-    bool stage(size_t slot, rte_mbuf* packet, Target target);
+    class Stager : Pinned {
+    public:
+        explicit Stager(EthernetFramer& framer) : framer_{framer} {}
+        ~Stager() { framer_.staged_bytes_ += bytes_; }
+        bool operator()(size_t slot, rte_mbuf* packet, Target target);
+
+    private:
+        EthernetFramer& framer_;
+        uint64_t bytes_ = 0;
+    };
+    Stager stager() { return Stager{*this}; }
     size_t flush(Burst frames);
     bool divert(rte_mbuf* packet, Target target);
 
@@ -70,7 +80,6 @@ public:
     void report(Tally& tally) const;
 
 private:
-    void add_header(rte_mbuf* packet, Target target) const;
     [[nodiscard]] size_t transmit_tagged(Burst frames) const;
     bool pad(size_t slot, rte_mbuf* packet);
     void unstage(Burst frames, size_t first);

@@ -9,19 +9,21 @@ namespace ipath::inet {
 
 // The part of a transmit queue that knows its link. Its calls come inside a Pass or a Claim of the gate.
 //
-//   key(packet, key)             Says which adjacency a packet with no next hop goes by.
-//   stage(slot, packet, target)  Prepares a packet as number `slot` (below max_burst) of the next flush.
-//   flush(packets)               Sends what was staged, says how many the link took, and undoes the rest.
-//   divert(packet, target)       Deals with a packet for which key() or stage() said false, after those
-//   before
-//                                it have been flushed. The target is unresolved if key() did. False leaves
-//                                the packet with the caller, as when the link is full.
+//   key(packet, key)        Says which adjacency a packet with no next hop goes by.
+//   stager()                Gives a stage(slot, packet, target), which prepares a packet as number `slot`
+//   (below
+//                           max_burst) of the next flush, and is gone by then. It can keep in registers what
+//                           the link would have to read again after each store to a packet.
+//   flush(packets)          Sends what was staged, says how many the link took, and undoes the rest.
+//   divert(packet, target)  Deals with a packet for which key() or stage() said false, once those before it
+//                           have been flushed. The target is unresolved if key() did. False leaves the packet
+//                           with the caller, as when the link is full.
 //
 // It may also have `Target implied_target(key)`, for keys that are not listed and need no resolving.
 template <class Link>
 concept TransmitLink = requires(Link link, rte_mbuf* packet, IpAddress key, Target target, Burst packets) {
     { link.key(packet, key) } -> std::same_as<bool>;
-    { link.stage(size_t{}, packet, target) } -> std::same_as<bool>;
+    { link.stager()(size_t{}, packet, target) } -> std::same_as<bool>;
     { link.flush(packets) } -> std::same_as<size_t>;
     { link.divert(packet, target) } -> std::same_as<bool>;
 };
@@ -84,24 +86,34 @@ private:
     // Stages packets up to the first that needs more thought.
     template <bool holding>
     [[gnu::always_inline]] size_t stage_run(Burst packets, const Adjacency* const* next_hops) {
+        auto stage = link_.stager();
+        const auto is_ready = [this](const IpAddress& key, Target target) {
+            return is_resolved(target) && !(holding && held_.holds(key));
+        };
+        const auto has_next_hop = [=](size_t slot) {
+            return next_hops != nullptr && next_hops[slot] != nullptr;
+        };
         size_t slot = 0;
         while (slot < packets.size()) {
+            if (has_next_hop(slot)) {
+                const Target target = next_hops[slot]->use();
+                if (!is_ready(next_hops[slot]->key, target) || !stage(slot, packets[slot], target))
+                    [[unlikely]]
+                    break;
+                ++slot;
+                continue;
+            }
             IpAddress key;
             Target target = unresolved_target;
-            if (!look_up(packets[slot], from(next_hops, slot), key, target) || !is_resolved(target) ||
-                (holding && held_.holds(key))) [[unlikely]]
+            if (!look_up(packets[slot], nullptr, key, target) || !is_ready(key, target)) [[unlikely]]
                 break;
             // Packets come in trains, which need only one look-up.
-            const Adjacency* const next_hop = next_hops == nullptr ? nullptr : next_hops[slot];
-            const auto goes_with_it = [&](size_t other) {
-                if (next_hops != nullptr && next_hops[other] != next_hop) return false;
-                IpAddress its_key;
-                return next_hop != nullptr || (link_.key(packets[other], its_key) && its_key == key);
-            };
+            IpAddress next_key;
             do {
-                if (!link_.stage(slot, packets[slot], target)) [[unlikely]]
+                if (!stage(slot, packets[slot], target)) [[unlikely]]
                     return slot;
-            } while (++slot < packets.size() && goes_with_it(slot));
+            } while (++slot < packets.size() && !has_next_hop(slot) && link_.key(packets[slot], next_key) &&
+                     next_key == key);
         }
         return slot;
     }
@@ -157,7 +169,7 @@ private:
         while (done < packets.size()) {
             const Burst rest = packets.subspan(done);
             size_t staged = 0;
-            while (staged < rest.size() && link_.stage(staged, rest[staged], target)) ++staged;
+            while (staged < rest.size() && link_.stager()(staged, rest[staged], target)) ++staged;
             const size_t sent = staged > 0 ? link_.flush(rest.first(staged)) : link_.divert(rest[0], target);
             done += sent;
             if (sent < std::max<size_t>(staged, 1)) break;

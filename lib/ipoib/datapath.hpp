@@ -100,7 +100,7 @@ private:
 IPATH_COUNTER_NAMES(SendDrop, unsupported_protocol, runt, over_mtu, unknown_alias, no_route,
                     control_ring_full, cannot_segment, segments_discarded)
 
-// The stage() and flush() of an inet::TransmitLink.
+// The stager and flush() of an inet::TransmitLink.
 class Transmitter : Pinned {
 public:
     Transmitter(Engine& engine, size_t queue);
@@ -114,35 +114,45 @@ public:
     // The most that it could be, for an adjacency that is null or unresolved.
     [[nodiscard]] uint32_t mtu_towards(const inet::Adjacency* adjacency) const;
 
-    // False if the packet is too long.
-    bool stage(size_t slot, const rte_mbuf* packet, inet::Target target, EtherType type) {
-        const uint32_t size = packet->pkt_len;
-        if (size > max_size()) [[unlikely]]
-            return false;
-        departures_[slot] = {Route::of(target).datagram.load(std::memory_order_acquire), tag_of(type)};
-        staged_bytes_ += size;
-        return true;
-    }
+    // `TypeOf{}(packet)` is a packet's EtherType.
+    template <class TypeOf>
+    class Stager : Pinned {
+    public:
+        explicit Stager(Transmitter& link) : link_{link}, most_{link.max_size()} {}
+        ~Stager() { link_.staged_bytes_ += bytes_; }
 
-    // Stages the packets after `slot` as that one was, for as long as they fit and `alike` holds of them.
-    // Returns the next slot.
-    template <class Alike>
-    [[gnu::always_inline]] size_t stage_alike(Burst packets, size_t slot, Alike alike) {
-        const auto departure = load<std::array<uint64_t, 2>>(&departures_[slot]);
-        static_assert(sizeof departure == sizeof(Departure));
-        const uint32_t most = max_size();
-        uint64_t bytes = 0;
-        for (++slot; slot < packets.size(); ++slot) {
-            const rte_mbuf* packet = packets[slot];
+        // False if the packet is too long.
+        bool operator()(size_t slot, const rte_mbuf* packet, inet::Target target) {
             const uint32_t size = packet->pkt_len;
-            if (size > most || !alike(packet)) [[unlikely]]
-                break;
-            store(&departures_[slot], departure);
-            bytes += size;
+            if (size > most_) [[unlikely]]
+                return false;
+            link_.departures_[slot] = {Route::of(target).datagram.load(std::memory_order_acquire),
+                                       tag_of(TypeOf{}(packet))};
+            bytes_ += size;
+            return true;
         }
-        staged_bytes_ += bytes;
-        return slot;
-    }
+
+        // Stages the packets after `slot` as that one was, for as long as they fit and `alike` holds of them.
+        // Returns the next slot.
+        template <class Alike>
+        [[gnu::always_inline]] size_t stage_alike(Burst packets, size_t slot, Alike alike) {
+            const Departure departure = link_.departures_[slot];
+            for (++slot; slot < packets.size(); ++slot) {
+                const rte_mbuf* packet = packets[slot];
+                const uint32_t size = packet->pkt_len;
+                if (size > most_ || !alike(packet)) [[unlikely]]
+                    break;
+                link_.departures_[slot] = departure;
+                bytes_ += size;
+            }
+            return slot;
+        }
+
+    private:
+        Transmitter& link_;
+        const uint32_t most_;
+        uint64_t bytes_ = 0;
+    };
 
     size_t flush(Burst packets) {
         const size_t sent = channel_.load(std::memory_order_acquire)->send(packets, departures_.data());

@@ -51,9 +51,12 @@ public:
         key = inet::destination_of(packet);
         return true;
     }
-    bool stage(size_t slot, const rte_mbuf* packet, inet::Target target) {
-        return Transmitter::stage(slot, packet, target, inet::ether_type_of(first_segment(packet).data()));
-    }
+    struct TypeOf {
+        EtherType operator()(const rte_mbuf* packet) const {
+            return inet::ether_type_of(first_segment(packet).data());
+        }
+    };
+    Stager<TypeOf> stager() { return Stager<TypeOf>{*this}; }
     bool divert(rte_mbuf* packet, inet::Target /*target*/) { return drop(packet, SendDrop::over_mtu); }
 };
 

@@ -15,7 +15,8 @@ constexpr unsigned punt_capacity = 1024;
 
 // Stages the frames after `slot` that agree with it in all that classify() would read of them.
 template <class Header>
-[[gnu::always_inline]] inline size_t stage_flow(Transmitter& link, Burst frames, size_t slot) {
+[[gnu::always_inline]] inline size_t stage_flow(FrameLink::Stager<FrameLink::TypeOf>& stage, Burst frames,
+                                                size_t slot) {
     constexpr bool v4 = std::is_same_v<Header, Ipv4Header>;
     constexpr size_t least_size = frame_header + sizeof(Header);
     constexpr size_t type_at = offsetof(EthernetHeader, type);
@@ -36,7 +37,7 @@ template <class Header>
     const auto mac = load<uint64_t>(first);
     const auto front = load<Word>(first + front_at);
     const auto back = load<Word>(first + back_at);
-    return link.stage_alike(frames, slot, [=](const rte_mbuf* frame) {
+    return stage.stage_alike(frames, slot, [=](const rte_mbuf* frame) {
         constexpr uint16_t type = RTE_BE16(raw(v4 ? EtherType::ipv4 : EtherType::ipv6));
         const uint8_t* bytes = first_segment(frame).data();
         return frame->data_len >= least_size && load<uint64_t>(bytes) == mac &&
@@ -65,6 +66,7 @@ FrameLink::FrameLink(Engine& engine, size_t queue, const Arguments& arguments, T
 }
 
 size_t FrameLink::stage_usual(Burst frames) {
+    auto stage = stager();
     size_t slot = 0;
     while (slot < frames.size()) {
         const rte_mbuf* frame = frames[slot];
@@ -73,8 +75,8 @@ size_t FrameLink::stage_usual(Burst frames) {
         const inet::Target target = adjacency != nullptr ? adjacency->use() : inet::unresolved_target;
         if (!inet::is_resolved(target) || !stage(slot, frame, target)) [[unlikely]]
             break;
-        const bool v4 = load<EthernetHeader>(first_segment(frame).data()).type.get() == EtherType::ipv4;
-        slot = v4 ? stage_flow<Ipv4Header>(*this, frames, slot) : stage_flow<Ipv6Header>(*this, frames, slot);
+        slot = TypeOf{}(frame) == EtherType::ipv4 ? stage_flow<Ipv4Header>(stage, frames, slot)
+                                                  : stage_flow<Ipv6Header>(stage, frames, slot);
     }
     return slot;
 }

@@ -11,10 +11,12 @@ public:
     FrameLink(Engine& engine, size_t queue, const Arguments& arguments, Translator& translator);
 
     bool key(const rte_mbuf* frame, IpAddress& key) const { return classify(frame, key) == Kind::data; }
-    bool stage(size_t slot, const rte_mbuf* frame, inet::Target target) {
-        return Transmitter::stage(slot, frame, target,
-                                  load<EthernetHeader>(first_segment(frame).data()).type.get());
-    }
+    struct TypeOf {
+        EtherType operator()(const rte_mbuf* frame) const {
+            return load<EthernetHeader>(first_segment(frame).data()).type.get();
+        }
+    };
+    Stager<TypeOf> stager() { return Stager<TypeOf>{*this}; }
     bool divert(rte_mbuf* frame, inet::Target target);
 
     // Stages the frames at the front of up to max_burst that can leave at once, and says how many. It looks

@@ -16,7 +16,9 @@ struct FakeLink {
         key = destination_of(packet);
         return true;
     }
-    static bool stage(size_t /*slot*/, rte_mbuf* /*packet*/, Target target) { return is_resolved(target); }
+    static auto stager() {
+        return [](size_t /*slot*/, rte_mbuf* /*packet*/, Target target) { return is_resolved(target); };
+    }
     static bool divert(rte_mbuf* /*packet*/, Target /*target*/) { return false; }
     size_t flush(Burst packets) {
         const size_t taken = std::min(room, packets.size());

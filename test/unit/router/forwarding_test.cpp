@@ -1,7 +1,3 @@
-extern "C" {  // DPDK 22.11 leaves this out of the header.
-#include <generic/rte_vect.h>
-}
-
 #include <random>
 #include <set>
 
@@ -9,6 +5,7 @@ extern "C" {  // DPDK 22.11 leaves this out of the header.
 
 #include "datapath/headers.hpp"
 #include "rig.hpp"
+#include "support/vector_widths.hpp"
 
 namespace ipath::router {
 namespace {
@@ -381,11 +378,9 @@ TEST_F(Forwarding, ClampsTheMssOfSynsThatEnterOrLeaveAPort) {
 
 // Mostly good trains, so that eight packets at a time often have just one thing wrong between them.
 TEST_F(Forwarding, VectorsAndThePortablePathGiveTheSameResults) {
-    const uint16_t widest = rte_vect_get_max_simd_bitwidth();
     std::vector<std::pair<std::vector<std::pair<Packet, std::string>>, std::map<std::string, uint64_t>>>
         results;
-    for (const uint16_t bits : {uint16_t{RTE_VECT_SIMD_DISABLED}, widest}) {
-        ASSERT_EQ(rte_vect_set_max_simd_bitwidth(bits), 0);
+    for_each_vector_width([&] {
         start(three_ports(
             routes +
             "\n[[route]]\nto = '0.0.0.0/0'\nvia = '198.18.1.7'\n[[route]]\nto = '::/0'\nvia = 'fe80::7%b'"));
@@ -420,7 +415,7 @@ TEST_F(Forwarding, VectorsAndThePortablePathGiveTheSameResults) {
             for (auto& [packet, via] : link("b").take_sent()) packets.emplace_back(std::move(packet), via);
         }
         drops = new_drops();
-    }
+    });
     EXPECT_GE(results[0].second.size(), 10U);
     EXPECT_EQ(results[0].second, results[1].second);
     EXPECT_TRUE(results[0].first == results[1].first);

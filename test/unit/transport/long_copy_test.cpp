@@ -1,12 +1,9 @@
-extern "C" {  // First, because DPDK 22.11 leaves this out of the header.
-#include <generic/rte_vect.h>
-}
+#include "ipath/ipath_pmd/transport/long_copy.hpp"
 
 #include <random>
 
-#include "ipath/ipath_pmd/transport/long_copy.hpp"
-
 #include "support/pool.hpp"
+#include "support/vector_widths.hpp"
 
 namespace ipath::test {
 namespace {
@@ -15,9 +12,7 @@ TEST(LongCopy, EveryVectorWidthCopiesExactlyItsBytesFromAnyChain) {
     std::mt19937 random{1};
     std::vector<uint8_t> message(20'000);
     for (uint8_t& byte : message) byte = uint8_t(random());
-    const uint16_t widest = rte_vect_get_max_simd_bitwidth();
-    for (const uint16_t bits : {uint16_t{RTE_VECT_SIMD_128}, widest}) {
-        ASSERT_EQ(rte_vect_set_max_simd_bitwidth(bits), 0);
+    for_each_vector_width([&] {
         for (const uint16_t room : {50, 2048, 9000}) {
             const Pool pool{511, room};
             const Owned<rte_mbuf> packet{pool.packet(message)};
@@ -35,7 +30,7 @@ TEST(LongCopy, EveryVectorWidthCopiesExactlyItsBytesFromAnyChain) {
                 ASSERT_EQ(copied, expected);
             }
         }
-    }
+    });
 }
 
 }  // namespace

@@ -5,4 +5,5 @@ unit_tests += {'name': 'transport', 'sources': files(
   'operations_test.cpp',
   'soak_test.cpp',
   'states_test.cpp',
+  'trains_test.cpp',
 )}
