@@ -380,7 +380,7 @@ TEST_F(Forwarding, ClampsTheMssOfSynsThatEnterOrLeaveAPort) {
 TEST_F(Forwarding, VectorsAndThePortablePathGiveTheSameResults) {
     std::vector<std::pair<std::vector<std::pair<Packet, std::string>>, std::map<std::string, uint64_t>>>
         results;
-    for_each_vector_width([&] {
+    test::for_each_vector_width([&] {
         start(three_ports(
             routes +
             "\n[[route]]\nto = '0.0.0.0/0'\nvia = '198.18.1.7'\n[[route]]\nto = '::/0'\nvia = 'fe80::7%b'"));
