@@ -13,39 +13,6 @@ using inet::Protocol;
 enum Note : uint64_t { send_it, only_snoop };
 constexpr unsigned punt_capacity = 1024;
 
-// Stages the frames after `slot` that agree with it in all that classify() would read of them.
-template <class Header>
-[[gnu::always_inline]] inline size_t stage_flow(FrameLink::Stager<FrameLink::TypeOf>& stage, Burst frames,
-                                                size_t slot) {
-    constexpr bool v4 = std::is_same_v<Header, Ipv4Header>;
-    constexpr size_t least_size = frame_header + sizeof(Header);
-    constexpr size_t type_at = offsetof(EthernetHeader, type);
-    constexpr size_t protocol_at =
-        frame_header + (v4 ? offsetof(Ipv4Header, protocol) : offsetof(Ipv6Header, next_header));
-    // The destination address, as one word or two.
-    using Word = std::conditional_t<v4, uint32_t, uint64_t>;
-    constexpr size_t front_at = frame_header + offsetof(Header, destination);
-    constexpr size_t back_at = least_size - sizeof(Word);
-
-    if (frames[slot]->data_len < least_size) return slot + 1;
-    const uint8_t* first = first_segment(frames[slot]).data();
-    const Protocol protocol{first[protocol_at]};
-    // What follows the header decides whether these are control's.
-    if (v4 ? protocol == Protocol::igmp : protocol == Protocol::icmpv6 || protocol == Protocol::hop_by_hop)
-        return slot + 1;
-
-    const auto mac = load<uint64_t>(first);
-    const auto front = load<Word>(first + front_at);
-    const auto back = load<Word>(first + back_at);
-    return stage.stage_alike(frames, slot, [=](const rte_mbuf* frame) {
-        constexpr uint16_t type = RTE_BE16(raw(v4 ? EtherType::ipv4 : EtherType::ipv6));
-        const uint8_t* bytes = first_segment(frame).data();
-        return frame->data_len >= least_size && load<uint64_t>(bytes) == mac &&
-               load<uint16_t>(bytes + type_at) == type && Protocol{bytes[protocol_at]} == protocol &&
-               load<Word>(bytes + front_at) == front && (v4 || load<Word>(bytes + back_at) == back);
-    });
-}
-
 }  // namespace
 
 FrameLink::Subnet::Subnet(const inet::Prefix& prefix) : network{prefix.address} {
@@ -65,6 +32,50 @@ FrameLink::FrameLink(Engine& engine, size_t queue, const Arguments& arguments, T
     for (const IpAddress& gateway : arguments.gateways) gateways_.at(raw(gateway.family())) = gateway;
 }
 
+[[gnu::always_inline]] inline bool FrameLink::is_on_link(const IpAddress& destination) const {
+    for (const Subnet& subnet : subnets_)
+        if (subnet.contains(destination)) return true;
+    return destination.is_link_local();
+}
+
+// Stages the frames after `slot`, whose key is `key`, for as long as classify() would say the same of them.
+template <class Header>
+[[gnu::always_inline]] inline size_t FrameLink::stage_train(Stager<TypeOf>& stage, Burst frames, size_t slot,
+                                                            const IpAddress& key) const {
+    constexpr bool v4 = std::is_same_v<Header, Ipv4Header>;
+    constexpr EtherType type = v4 ? EtherType::ipv4 : EtherType::ipv6;
+    constexpr size_t least_size = frame_header + sizeof(Header);
+    constexpr size_t protocol_at =
+        frame_header + (v4 ? offsetof(Ipv4Header, protocol) : offsetof(Ipv6Header, next_header));
+
+    if (frames[slot]->data_len < least_size) return slot + 1;
+    const uint8_t* first = first_segment(frames[slot]).data();
+    const auto mac = load<uint64_t>(first);
+    const IpAddress destination = destination_of(type, first + frame_header);
+    // What follows the header decides whether such a frame is control's.
+    const auto may_be_control = [](const uint8_t* bytes) {
+        const Protocol protocol{bytes[protocol_at]};
+        return v4 ? protocol == Protocol::igmp
+                  : protocol == Protocol::icmpv6 || protocol == Protocol::hop_by_hop;
+    };
+    const auto stage_while = [&](auto goes_the_same_way) {
+        return stage.stage_alike(frames, slot, [=](const rte_mbuf* frame) {
+            const uint8_t* bytes = first_segment(frame).data();
+            return frame->data_len >= least_size && load<uint64_t>(bytes) == mac &&
+                   load<uint16_t>(bytes + offsetof(EthernetHeader, type)) == RTE_BE16(raw(type)) &&
+                   !may_be_control(bytes) && goes_the_same_way(destination_of(type, bytes + frame_header));
+        });
+    };
+
+    if (key == destination) return stage_while([=](const IpAddress& other) { return other == destination; });
+    if (key != gateways_[raw(destination.family())])
+        return stage_while([](const IpAddress& other) { return !other.is_multicast(); });
+    return stage_while([=, this](const IpAddress& other) {
+        return other == destination || (other.family() == destination.family() && !other.is_multicast() &&
+                                        other != limited_broadcast && !is_on_link(other));
+    });
+}
+
 size_t FrameLink::stage_usual(Burst frames) {
     auto stage = stager();
     size_t slot = 0;
@@ -75,8 +86,8 @@ size_t FrameLink::stage_usual(Burst frames) {
         const inet::Target target = adjacency != nullptr ? adjacency->use() : inet::unresolved_target;
         if (!inet::is_resolved(target) || !stage(slot, frame, target)) [[unlikely]]
             break;
-        slot = TypeOf{}(frame) == EtherType::ipv4 ? stage_flow<Ipv4Header>(stage, frames, slot)
-                                                  : stage_flow<Ipv6Header>(stage, frames, slot);
+        slot = TypeOf{}(frame) == EtherType::ipv4 ? stage_train<Ipv4Header>(stage, frames, slot, next_hop)
+                                                  : stage_train<Ipv6Header>(stage, frames, slot, next_hop);
     }
     return slot;
 }
@@ -121,9 +132,7 @@ FrameLink::Kind FrameLink::classify(const rte_mbuf* frame, IpAddress& key) const
     if (is_alias(mac) && table_.find(key_of(mac)) != nullptr) return by(key_of(mac));
     if (is_group(mac) || destination == limited_broadcast) return by(limited_broadcast);
     if (subnets_.empty()) return Kind::unknown_alias;
-    for (const Subnet& subnet : subnets_)
-        if (subnet.contains(destination)) return by(destination);
-    if (destination.is_link_local()) return by(destination);
+    if (is_on_link(destination)) return by(destination);
     const auto& gateway = gateways_[raw(destination.family())];
     return gateway ? by(*gateway) : Kind::no_route;
 }

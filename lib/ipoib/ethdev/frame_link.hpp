@@ -20,7 +20,7 @@ public:
     bool divert(rte_mbuf* frame, inet::Target target);
 
     // Stages the frames at the front of up to max_burst that can leave at once, and says how many. It looks
-    // only at the first of each run with the same addresses. Nothing may be on hold.
+    // only at the first of each train that goes one way. Nothing may be on hold.
     size_t stage_usual(Burst frames);
 
     // For frames that a link that is down refuses: an application announces its groups only once or twice.
@@ -40,6 +40,9 @@ private:
         IpAddress mask{};
     };
 
+    template <class Header>
+    size_t stage_train(Stager<TypeOf>& stage, Burst frames, size_t slot, const IpAddress& key) const;
+    [[nodiscard]] bool is_on_link(const IpAddress& destination) const;
     Kind classify(const rte_mbuf* frame, IpAddress& key) const;
     Kind route(const Mac& mac, const IpAddress& destination, IpAddress& key) const;
 

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "ipath/inet/arp.hpp"
 #include "ipath/inet/nd.hpp"
 #include "ipath/inet/steering.hpp"
@@ -66,6 +68,46 @@ TEST_F(Ethdev, SendsEachFrameOfAMixedBurstItsOwnWay) {
                 AllOf(Contains(Pair("tx_drop_no_route", 1)), Contains(Pair("tx_drop_over_mtu", 1)),
                       Contains(Pair("tx_drop_runt", 1)), Contains(Pair("tx_drop_unsupported_protocol", 1))));
     EXPECT_EQ(a->stats().oerrors, 5U);
+}
+
+TEST_F(Ethdev, ATrainThroughOneNeighbourEndsAtAFrameThatGoesAnotherWay) {
+    plug(",ip=198.18.0.1/24,ip=2001:db8::1/64,gateway=198.18.0.2,gateway=2001:db8::2");
+    start();
+    expect_carried(udp(one, two));
+    expect_carried(udp(one6, two6));
+    b->send(frame(stock_peer, udp(two, one)));
+    const Mac alias = header_of(a->receive()).source;
+    // How each frame arrives, if it does: its destination MAC.
+    const auto expect_after_two_strangers = [&](const Mac& to, const char* odd_one,
+                                                std::optional<Mac> arrives) {
+        const bool v4 = ip(odd_one).is_v4();
+        const IpAddress from = v4 ? one : one6;
+        const Packet first = udp(from, ip(v4 ? "198.19.0.1" : "2001:db8:1::1"));
+        const Packet other = udp(from, ip(v4 ? "198.19.7.2" : "2001:db8:2::2"));
+        const Packet odd = udp(from, ip(odd_one));
+        std::vector<rte_mbuf*> burst;
+        for (const Packet& packet : {first, other, odd, first})
+            burst.push_back(a->pool.packet(frame(to, packet)));
+        size_t taken = 0;
+        ASSERT_TRUE(eventually([&] {
+            return (taken += rte_eth_tx_burst(a->id, 0, &burst[taken], burst.size() - taken)) == burst.size();
+        }));
+        std::multiset<std::pair<Mac, Packet>> expected{
+            {b->mac(), first}, {b->mac(), other}, {b->mac(), first}};
+        if (arrives) expected.emplace(*arrives, odd);
+        decltype(expected) arrived;
+        while (arrived.size() < expected.size()) {
+            const Packet bytes = b->receive();
+            if (header_of(bytes).type.get() != EtherType::arp)
+                arrived.emplace(header_of(bytes).destination, body_of(bytes));
+        }
+        EXPECT_EQ(arrived, expected) << odd_one;
+    };
+    for (const char* elsewhere : {"198.18.0.9", "239.1.1.1", "2001:db8::9", "fe80::9", "ff05::9"})
+        expect_after_two_strangers(stock_peer, elsewhere, std::nullopt);
+    expect_after_two_strangers(stock_peer, "255.255.255.255", broadcast_mac);
+    for (const char* group : {"239.1.1.2", "ff05::8"}) expect_after_two_strangers(alias, group, std::nullopt);
+    expect_after_two_strangers(alias, "198.18.0.9", b->mac());
 }
 
 TEST_F(Ethdev, NeverWritesToAFrameAndTakesAnyChain) {
