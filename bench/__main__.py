@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bench import chart, machine, report, table
+from bench import chart, machine, report, sweep, table
 from bench.results import Record, record
 from bench.trials import Plan, Row, heats, measure
 from harness import BUILD, Failure
@@ -22,9 +22,10 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", default=[""], help="only rows with one of these texts in their name")
     add("--list", action="store_true", help="print the rows' names and stop")
+    add("--sweep", action="store_true", help="every feature briefly, instead of the table")
     add("--only-ours", action="store_true", help="leave the peers out")
-    add("--rounds", type=int, default=7, help="trials for each side (%(default)s)")
-    add("--seconds", type=float, default=0.2, help="the length of a trial (%(default)s)")
+    add("--rounds", type=int, help="trials for each side (7, or 2 in a sweep)")
+    add("--seconds", type=float, help="the length of a trial (0.2, or 0.1 in a sweep)")
     add("--one-die", type=int, default=0, metavar="N", help="go on until each side has N trials on one die")
     add("--patience", type=float, default=120, metavar="S", help="the most that may add in all (%(default)s)")
     add(
@@ -38,13 +39,14 @@ def arguments() -> argparse.Namespace:
         "--json",
         type=Path,
         metavar="FILE",
-        help="every trial, with a .md table and a .svg chart beside it (build/bench.json)",
+        help="every trial, with a .md table and a .svg chart beside it (build/bench.json or sweep.json)",
     )
     add("--update", action="store_true", help="keep that file's other rows")
+    rounds, seconds, name = (2, 0.1, "sweep") if parser.parse_args().sweep else (7, 0.2, "bench")
+    parser.set_defaults(rounds=rounds, seconds=seconds, json=BUILD / f"{name}.json")
     options = parser.parse_args()
     if options.rounds < 1 or options.seconds <= 0:
         parser.error("--rounds and --seconds must be positive")
-    options.json = options.json or BUILD / "bench.json"
     return options
 
 
@@ -102,7 +104,7 @@ def run_section(name: str, section: Callable[[], str], files: Files) -> None:
 
 def main() -> None:
     options = arguments()
-    group = table
+    group = sweep if options.sweep else table
 
     def wanted(name: str) -> bool:
         return any(text in name for text in options.rows)

@@ -1,7 +1,7 @@
 """Sides that have one application at each end of a link."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from harness.flows import LINK_HOST, LINK_ROUTER, LONGEST_SEGMENT, End, receive,
 from harness.perf import PerfFlow, start_perf
 from harness.traffic import Traffic
 
+JUMBO = 16384
 # Memory grows on demand from here.
 SETTINGS: dict[str, Any] = {"hugepages": True, "memory": 32}
 
@@ -82,6 +83,20 @@ def shm(sizes: Sequence[int], **arguments: object) -> Side:
 def memif_pairs(*sizes: int) -> list[Side]:
     """The same sides for the same sizes, so that rows share their trials."""
     return [memif_link(memif).side(testpmd_rate, sizes) for memif in MEMIF_PAIR_SETTINGS]
+
+
+@cache
+def memif_bulk() -> dict[Side, float]:
+    """At each size that may move the most bytes, with the gigabits in a million frames.
+
+    It reports a largest frame of 1518 bytes, but carries whatever fits its buffers.
+    """
+    sides = dict.fromkeys(memif_pairs(1500), gigabits(1500))
+    for memif in MEMIF_PAIR_SETTINGS:
+        if memif.ring_bits == Memif().ring_bits:
+            jumbo = replace(memif, ring_bits=8, buffer=JUMBO)
+            sides[memif_link(jumbo).side(testpmd_rate, [JUMBO])] = gigabits(JUMBO)
+    return sides
 
 
 def testers(

@@ -6,3 +6,7 @@ executable('bench_router', 'eal_main.cpp', 'forwarding.cpp', 'route_table.cpp',
 )
 executable('bench_rdma_cm', 'rdma_cm.cpp', dependencies: ipath)
 subdir('traffic')
+executable('bench_kernels', 'eal_main.cpp',
+  files('kernels/packets.cpp', 'kernels/rig.cpp', 'kernels/scaling.cpp', 'kernels/verbs.cpp'),
+  dependencies: [ipath, dependency('benchmark')],
+)

@@ -22,13 +22,18 @@ class Memif:
     ring_bits: int = 10
     zero_copy: bool = False
     sink_is_client: bool = False
+    buffer: int = 0  # If not its default of 2048 bytes.
+
+    @property
+    def sizes(self) -> str:
+        return f"rsize={self.ring_bits}" + f",bsize={self.buffer}" * (self.buffer > 0)
 
     def __str__(self) -> str:
-        return f"rsize={self.ring_bits}" + ",zero-copy" * self.zero_copy + " sink" * self.sink_is_client
+        return self.sizes + ",zero-copy" * self.zero_copy + " sink" * self.sink_is_client
 
     def ends(self, lab: Lab) -> tuple[End, End]:
         """The server and the client."""
-        vdev = f"net_memif0,socket={lab.path('memif.sock')},socket-abstract=no,rsize={self.ring_bits}"
+        vdev = f"net_memif0,socket={lab.path('memif.sock')},socket-abstract=no,{self.sizes}"
         client = End([f"{vdev},role=client"])
         if self.zero_copy:
             client = End([f"{vdev},role=client,zero-copy=yes"], ["--single-file-segments"])

@@ -2,6 +2,7 @@
 //
 // The main lcore plays both hosts, their applications and their control loops in turn, and times the loops.
 // A second lcore sends 64-byte messages between the same two ports, with and without that churn.
+// Given "-- scale", it instead times the making of many connections that stay.
 
 #include "ipath/rdmacm/rdma_cm.hpp"
 
@@ -14,6 +15,8 @@
 #include "ipath/core/error.hpp"
 #include "ipath/core/temporary_folder.hpp"
 #include "ipath/stack/stack.hpp"
+
+#include "memory.hpp"
 
 namespace rdmacm {
 namespace {
@@ -79,6 +82,12 @@ public:
         return ended_ - before;
     }
 
+    // Makes that many connections, `at_once` at a time, and keeps them.
+    void keep(size_t count, size_t at_once) {
+        keeping_ = true;
+        while (kept_ < count) turn(std::min(count, kept_ + at_once));
+    }
+
     TemporaryFolder folder;
     Host server{folder / "lab.sock", "198.18.0.1/24"};
     Host client{folder / "lab.sock", "198.18.0.2/24"};
@@ -124,7 +133,10 @@ private:
             if (!host.worker_id) {
                 host.worker_id = std::move(host.ids.extract(&id).mapped());
             } else if (&host == &client) {
-                id.disconnect();
+                if (keeping_)
+                    ++kept_;
+                else
+                    id.disconnect();
             }
             return;
         case RDMA_CM_EVENT_DISCONNECTED:
@@ -139,6 +151,8 @@ private:
     Address service_{inet::IpAddress::parse("198.18.0.1"), 7471};
     std::unique_ptr<Id> listener_ = server.channel.create_id();
     uint64_t ended_ = 0;
+    bool keeping_ = false;
+    size_t kept_ = 0;
 };
 
 // Both ends of one connection, on one lcore.
@@ -230,6 +244,18 @@ void measure_worker(Churn& churn, size_t at_once) {
                median(quiet), median(busy), at_once, 100 * (median(busy) / median(quiet) - 1));
 }
 
+void measure_scaling(size_t at_once) {
+    for (const size_t count : {1000, 10'000}) {
+        Churn churn;
+        const double before = bench::mebibytes_allocated();
+        const Instant start = churn.client.loop.now();
+        churn.keep(count, at_once);
+        const std::chrono::duration<double, std::milli> time = churn.client.loop.now() - start;
+        fmt::print("{} connections with their QPs: {:.1f} ms, {:.1f} MiB\n", count, time.count(),
+                   bench::mebibytes_allocated() - before);
+    }
+}
+
 }  // namespace
 }  // namespace rdmacm
 
@@ -238,6 +264,7 @@ int main(int argc, char** argv) try {
     if (rte_lcore_count() < 2)
         throw ipath::SetupError{"there is no lcore for the worker", "give two, as with -l 0-1"};
     constexpr size_t many = 64;
+    if (argc > 1 && argv[1] == std::string_view{"scale"}) return rdmacm::measure_scaling(many), 0;
     rdmacm::Churn churn;
     measure_control(churn, 1);
     measure_control(churn, many);

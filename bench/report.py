@@ -20,7 +20,9 @@ def number(value: float | None) -> str:
 
 
 def figure(median: Record | None, detail: str = "") -> str:
-    return number(median and (median["details"].get(detail) if detail else median["figure"]))
+    if not median:
+        return ""
+    return number(median["details"].get(detail) if detail else median["figure"])
 
 
 def lines(row: Record, each: Record) -> Iterator[str]:
@@ -61,7 +63,7 @@ def markdown(rows: Sequence[Record]) -> str:
     table = [["Path", "One die: ours", *sides, "Two dies: ours", *sides], ["---"] * 7]
     for row in rows:
         placed = {each["cores"]: each for each in row["comparisons"]}
-        details = next((each["ours"]["details"] for each in placed.values()), {})
+        details: Record = next((each["ours"]["details"] for each in placed.values()), {})
         for detail in ("", *details):
             name = f"&emsp;{detail}" if detail else f"{row['name']}, {row['unit']}"
             figures = [cell for cores in (ONE_DIE, TWO_DIES) for cell in cells(placed.get(cores), detail)]

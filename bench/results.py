@@ -44,7 +44,7 @@ def compare(row: Row, trials: Trials, die_threshold: float) -> list[Comparison]:
         if not all(placed.values()):
             continue
         ours = Median.of(row.ours, placed[row.ours])
-        peers = {side: Median.of(side, placed[side], row.peer_scale) for side in row.peers}
+        peers = {side: Median.of(side, placed[side], row.scales.get(side, 1)) for side in row.peers}
         ranked = sorted(peers, key=lambda side: peers[side].figure, reverse=not row.lower_is_better)
         best = next((peers[side] for side in ranked), None)
         copying = next((peers[side] for side in ranked if not side.zero_copy), None)
@@ -63,6 +63,9 @@ def record(row: Row, trials: Trials, die_threshold: float) -> Record:
         "lower_is_better": row.lower_is_better,
         "note": row.note,
         "comparisons": [asdict(each) for each in compare(row, trials, die_threshold)],
-        "peer_scale": row.peer_scale,
-        "trials": [{"side": side.name, **asdict(trial)} for side in row.sides for trial in trials[side]],
+        "trials": [
+            {"side": side.name, **asdict(trial), "figure": trial.figure * row.scales.get(side, 1)}
+            for side in row.sides
+            for trial in trials[side]
+        ],
     }

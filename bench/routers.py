@@ -52,7 +52,7 @@ def testpmd_to_ethernet(lab: Lab, peer: L3fwd | None, version: int, **settings: 
         return route_to_ethernet(lab, traffic, **settings).mpps
     server, client = peer.memif.ends(lab)
     send(lab, server, traffic, **settings)
-    router = l3fwd(lab, [client, End([SINK])], core=1, **settings)
+    router = l3fwd(lab, [client, End([SINK])], lookup=peer.lookup, core=1, **settings)
     return Flow(router, ETHERNET_PORT, "opackets").established().mpps
 
 
@@ -63,7 +63,7 @@ def ethernet_to_testpmd(lab: Lab, peer: L3fwd | None, version: int, **settings: 
         return route_to_infiniband(lab, traffic, **settings).mpps
     server, client = peer.memif.ends(lab)
     flow = receive(lab, server, **settings)
-    l3fwd(lab, [client, End([traffic.replay(lab)])], core=0, **settings)
+    l3fwd(lab, [client, End([traffic.replay(lab)])], lookup=peer.lookup, core=0, **settings)
     return flow.established().mpps
 
 

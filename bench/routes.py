@@ -11,7 +11,7 @@ DESTINATIONS = 1 << 20
 # The router's address on the subnet of its next hops, which follow it.
 NEXT_HOP_SUBNET = {4: "198.19.0.1/16", 6: "2001:db8:2::1/64"}
 # Prefix lengths and their shares.
-LENGTHS = {
+LENGTHS: dict[int, dict[int, float]] = {
     4: dict(zip(range(16, 25), (1.5, 1, 1.5, 2.5, 4.5, 5, 12, 10, 62))),
     6: dict(zip(range(32, 49, 4), (14, 5, 12, 14, 55))),
 }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from bench import links, routers, sections
-from bench.links import bit_rate, gigabits, memif_link, memif_pairs, shm, shm_link, verbs
+from bench.links import bit_rate, memif_bulk, memif_link, memif_pairs, shm, shm_link, verbs
 from bench.peers import MEMIF_DEEP_SETTINGS, MEMIF_PAIR_SETTINGS, MEMIF_SETTINGS, Memif
 from bench.routers import L3fwd
 from bench.routes import NEIGHBORS, Routes
@@ -13,9 +13,11 @@ from harness.traffic import IMIX
 
 LARGEST_FRAME = 65520 + 14
 
-L3FWD_SETTINGS = [L3fwd(memif) for memif in MEMIF_SETTINGS]
-# Fewer, since each holds a table of its own. The longest ring is the best that copies.
-L3FWD_TABLE_SETTINGS = [L3fwd(Memif(12)), *(L3fwd(Memif(zero_copy=True), each) for each in ("lpm", "fib"))]
+LPM_SETTINGS = [L3fwd(memif) for memif in MEMIF_SETTINGS]
+FIB_SETTINGS = [L3fwd(memif, "fib") for memif in (Memif(12), Memif(zero_copy=True))]
+L3FWD_SETTINGS = {4: LPM_SETTINGS, 6: LPM_SETTINGS + FIB_SETTINGS}
+# Fewer, since each holds a table of its own. rte_lpm6 has less than half of rte_fib6's speed here.
+L3FWD_TABLE_SETTINGS = {4: [*LPM_SETTINGS[2:], FIB_SETTINGS[1]], 6: FIB_SETTINGS}
 FULL_TABLES = {"1M": Routes(4, 1_000_000), "200k": Routes(6, 200_000)}
 
 FULL_TABLE_NOTE = (
@@ -42,7 +44,8 @@ def router_row(
 
 
 def bulk_row(name: str, ours: Side, size: int) -> Row:
-    return Row(name, bit_rate(ours, size), memif_pairs(1500), "Gbit/s", peer_scale=gigabits(1500))
+    note = f"against net_memif with frames of 1500 bytes, and of {links.JUMBO:,} in buffers to match."
+    return Row(name, bit_rate(ours, size), list(memif_bulk()), "Gbit/s", scales=memif_bulk(), note=note)
 
 
 def four_kib(crc: str) -> Side:
@@ -57,18 +60,26 @@ def router_rows() -> Iterator[Row]:
     }
     for way, (stock, _) in directions.items():
         for version in (4, 6):
-            yield router_row(f"router {way} IPv{version}", L3FWD_SETTINGS, stock, version)
+            yield router_row(f"router {way} IPv{version}", L3FWD_SETTINGS[version], stock, version)
     for size, routes in FULL_TABLES.items():
         for way, (_, start) in directions.items():
             name = f"router {size} routes {way} IPv{routes.version}"
-            yield router_row(name, L3FWD_TABLE_SETTINGS, start, routes.version, routes, note=FULL_TABLE_NOTE)
+            yield router_row(
+                name,
+                L3FWD_TABLE_SETTINGS[routes.version],
+                start,
+                routes.version,
+                routes,
+                note=FULL_TABLE_NOTE,
+            )
     for way, (_, start) in directions.items():
-        yield router_row(f"generator, router {way}", L3FWD_SETTINGS, start, 4, None)
+        yield router_row(f"generator, router {way}", L3FWD_SETTINGS[4], start, 4, None)
 
 
 def generator_rows() -> Iterator[Row]:
     touched = "the source writes every byte, and the sink reads every byte."
-    for words, options, note in (("", [], ""), (", bytes used", ["--touch"], touched)):
+    variants: list[tuple[str, list[str], str]] = [("", [], ""), (", bytes used", ["--touch"], touched)]
+    for words, options, note in variants:
         for size in (64, 1500):
             name, traffic = f"generator {size} B{words}", links.outward([size])
             yield link_row(name, MEMIF_PAIR_SETTINGS, links.tester_rate, traffic, *options, note=note)

@@ -18,8 +18,7 @@ class Tester(DpdkProcess):
     __test__ = False  # For pytest, which goes by the name.
 
     def __init__(self, lab: Lab, name: str, end: End, options: Sequence[str], **settings: Any) -> None:
-        # By a string, so that it loads net_ipoib as any application does.
-        program = str(built("bench_traffic"))
+        program = built("bench_traffic")
         super().__init__(lab, name, program, options, vdevs=end.vdevs, eal=end.eal, lcores=1, **settings)
         self.wait_for("^running")
 

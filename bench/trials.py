@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bench.machine import core_distance
@@ -41,7 +41,8 @@ class Row:
     peers: Sequence[Side] = ()  # One peer in several settings, of which the best counts.
     unit: str = "Mpps"
     lower_is_better: bool = False
-    peer_scale: float = 1  # From the peers' figures to the row's unit.
+    # For sides that other rows share: from their figures to this row's unit.
+    scales: Mapping[Side, float] = field(default_factory=dict)
     note: str = ""
 
     @property

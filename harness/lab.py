@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from harness.process import Command, Failure, Process
 
@@ -39,11 +39,12 @@ class Lab(contextlib.ExitStack):
         Lab.open_labs.append(self)
         self.callback(Lab.open_labs.remove, self)
 
-    def __exit__(self, *details: object) -> bool:
+    def __exit__(self, *details: object) -> Literal[False]:
         if isinstance(details[1], Failure):
             details[1].add_note(self.logs())
         with uninterrupted():
-            return super().__exit__(None, None, None)
+            super().__exit__(None, None, None)
+        return False
 
     def path(self, name: str) -> Path:
         """A fresh path in the lab's folder."""

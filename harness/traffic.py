@@ -22,7 +22,7 @@ def checksum(data: bytes) -> bytes:
     return (0xFFFF - int.from_bytes(data + bytes(len(data) % 2), "big") % 0xFFFF).to_bytes(2, "big")
 
 
-def udp_frame(source: str, destination: str, size: int) -> bytes:
+def udp_frame(source: str, destination: str, size: int, flow: int = 0) -> bytes:
     addresses = ipaddress.ip_address(source).packed + ipaddress.ip_address(destination).packed
     if ":" in source:
         length = size - 54
@@ -31,7 +31,7 @@ def udp_frame(source: str, destination: str, size: int) -> bytes:
         length = size - 34
         start = struct.pack("!BBHHHBB", 0x45, 0, 20 + length, 0, 0, 64, 17)
         ip = struct.pack("!H", 0x0800) + start + checksum(start + addresses) + addresses
-    udp = struct.pack("!HHH", DISCARD_PORT, DISCARD_PORT, length)
+    udp = struct.pack("!HHH", DISCARD_PORT + flow, DISCARD_PORT, length)
     udp += checksum(addresses + struct.pack("!HH", 17, length) + udp)
     return (PCAP_MAC + SOURCE_MAC + ip + udp).ljust(size, b"\0")
 
@@ -43,20 +43,22 @@ class Traffic:
     source: str
     destinations: Sequence[str]
     sizes: Sequence[int] = (64,)
+    flows: int = 1  # Source ports.
 
     @property
     def suits_txonly(self) -> bool:
-        return ":" not in self.source and len(self.destinations) == len(self.sizes) == 1
+        return ":" not in self.source and len(self.destinations) == len(self.sizes) == self.flows == 1
 
     def capture(self, lab: Lab) -> Path:
         """A pcap file of one turn."""
         path = lab.path("traffic.pcap")
         with path.open("wb") as file:
             file.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1))
-            for index in range(max(len(self.destinations), len(self.sizes))):
+            for index in range(max(len(self.destinations), len(self.sizes), self.flows)):
                 size = self.sizes[index % len(self.sizes)]
                 file.write(struct.pack("<IIII", 0, 0, size, size))
-                file.write(udp_frame(self.source, self.destinations[index % len(self.destinations)], size))
+                destination = self.destinations[index % len(self.destinations)]
+                file.write(udp_frame(self.source, destination, size, index % self.flows))
         return path
 
     def replay(self, lab: Lab) -> str:

@@ -9,9 +9,6 @@
 #include <ethdev_vdev.h>
 #include <rte_kvargs.h>
 
-#include "ipath/core/error.hpp"
-#include "ipath/core/log.hpp"
-
 #include "generator.hpp"
 
 namespace ipath::bench {
@@ -93,8 +90,8 @@ int probe(rte_vdev_device* vdev) try {
     dev->tx_pkt_burst = discard;
     rte_eth_dev_probing_finish(dev);
     return 0;
-} catch (const SetupError& error) {
-    log::error("{}: {}", rte_vdev_device_name(vdev), error.what());
+} catch (const std::runtime_error& error) {
+    RTE_LOG(ERR, USER1, "%s: %s\n", rte_vdev_device_name(vdev), error.what());
     return -EINVAL;
 }
 

@@ -7,7 +7,6 @@
 #include <pcap/pcap.h>
 #include <rte_ether.h>
 
-#include "ipath/core/error.hpp"
 #include "ipath/inet/ip.hpp"
 
 namespace ipath::bench {
@@ -24,21 +23,22 @@ Generator::Generator(const std::string& capture, const std::string& destinations
     std::array<char, PCAP_ERRBUF_SIZE> error{};
     const std::unique_ptr<pcap_t, decltype(&pcap_close)> file{
         pcap_open_offline(capture.c_str(), error.data()), pcap_close};
-    if (!file) throw SetupError{error.data(), "give a pcap file of Ethernet frames"};
+    if (!file) throw std::runtime_error{error.data()};
     pcap_pkthdr record{};
     while (const uint8_t* bytes = pcap_next(file.get(), &record)) {
         if (record.caplen < head_size || record.caplen > RTE_MBUF_DEFAULT_DATAROOM)
-            throw SetupError{capture + " has a frame of " + std::to_string(record.caplen) + " bytes",
-                             "use 64 to 2048"};
+            throw std::runtime_error{capture + " has a frame of " + std::to_string(record.caplen) +
+                                     " bytes; use 64 to 2048"};
         frames_.push_back({load<decltype(Frame::head)>(bytes), uint16_t(record.caplen)});
     }
-    if (frames_.empty()) throw SetupError{capture + " has no frames"};
+    if (frames_.empty()) throw std::runtime_error{capture + " has no frames"};
 
     if (destinations.empty()) return;
     std::error_code failure;
     const size_t size = std::filesystem::file_size(destinations, failure);
     if (failure || size == 0 || size % sizeof(inet::IpAddress) != 0)
-        throw SetupError{"cannot read addresses from " + destinations, "give a multiple of 16 bytes"};
+        throw std::runtime_error{"cannot read addresses from " + destinations +
+                                 "; give a multiple of 16 bytes"};
     destinations_.resize(size);
     std::ifstream{destinations}.read(reinterpret_cast<char*>(destinations_.data()), std::streamsize(size));
 }

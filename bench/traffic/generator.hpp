@@ -14,8 +14,8 @@ public:
     static constexpr size_t head_size = 64;
 
     // It repeats the frames of a capture. If `destinations` names a file of packed IP addresses, they take
-    // turns to replace the frames' own, which must be zero; only IPv4's header checksum follows. Throws a
-    // SetupError.
+    // turns to replace the frames' own, which must be zero; only IPv4's header checksum follows. Throws if a
+    // file is unfit.
     Generator(const std::string& capture, const std::string& destinations);
 
     // Fills all of `room` with the caller's new mbufs, or else none of it.

@@ -149,7 +149,7 @@ uint16_t Tester::receive(const Queue& queue) {
 void Tester::run(unsigned turns) {
     while (turns-- > 0)
         for (Queue& queue : queues_) {
-            if (options_.send) send(queue);
+            if (options_.send && queue.port == queues_.front().port) send(queue);
             if (options_.receive || options_.echo) receive(queue);
         }
 }

@@ -43,7 +43,7 @@ class Tester : Pinned {
 public:
     explicit Tester(const TesterOptions& options);
 
-    // That many bursts on each queue, in the directions that the options name.
+    // That many bursts on each queue, in the directions that the options name. Only the first port sends.
     void run(unsigned turns);
 
     // rx_ and tx_packets, with timed_packets and timed_cycles for each.
