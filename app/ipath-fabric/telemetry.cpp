@@ -4,6 +4,8 @@
 
 #include <rte_telemetry.h>
 
+#include "ipath/core/dpdk_versions.hpp"
+
 namespace ipath {
 namespace {
 
@@ -38,10 +40,10 @@ int show_port(std::string_view parameter, rte_tel_data* reply) {
     rte_tel_data_add_dict_string(reply, "peer", source.panel->label(number).c_str());
     const PortInfo& info = source.fabric->info(number);
     rte_tel_data_add_dict_string(reply, "state", ibv_port_state_str(info.state()));
-    rte_tel_data_add_dict_u64(reply, "mtu", mtu_bytes(info.neighbor_mtu()));
+    add_counter(reply, "mtu", mtu_bytes(info.neighbor_mtu()));
     Tally tally;
     source.fabric->report(number, tally);
-    for (const auto& [name, count] : tally) rte_tel_data_add_dict_u64(reply, name.c_str(), count);
+    for (const auto& [name, count] : tally) add_counter(reply, name.c_str(), count);
     return 0;
 }
 

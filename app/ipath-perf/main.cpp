@@ -7,6 +7,7 @@
 
 #include "ipath/core/command_line.hpp"
 #include "ipath/core/control_thread.hpp"
+#include "ipath/core/dpdk_versions.hpp"
 #include "ipath/core/error.hpp"
 #include "ipath/core/log.hpp"
 #include "ipath/fabric/port_registry.hpp"
@@ -50,7 +51,7 @@ Counter completed;
 
 int tell_progress(const char* /*command*/, const char* /*parameters*/, rte_tel_data* reply) {
     rte_tel_data_start_dict(reply);
-    return rte_tel_data_add_dict_u64(reply, "completed", completed.get());
+    return add_counter(reply, "completed", completed.get());
 }
 
 Plan plan_for(const Options& options) {

@@ -11,6 +11,7 @@
 #include <rte_telemetry.h>
 
 #include "ipath/core/command_line.hpp"
+#include "ipath/core/dpdk_versions.hpp"
 #include "ipath/core/log.hpp"
 
 #include "tester.hpp"
@@ -31,7 +32,7 @@ int answer(rte_tel_data* reply, const std::function<Tally(Tester&)>& work) {
     waiting_job = &job;
     waiting_job.wait(&job);
     rte_tel_data_start_dict(reply);
-    for (const auto& [name, count] : tally) rte_tel_data_add_dict_u64(reply, name.c_str(), count);
+    for (const auto& [name, count] : tally) add_counter(reply, name.c_str(), count);
     return 0;
 }
 

@@ -3,30 +3,22 @@
 #include <array>
 #include <optional>
 
-#include <pthread.h>
 #include <rte_cycles.h>
 #include <rte_lcore.h>
 #include <rte_service.h>
 #include <rte_service_component.h>
 
 #include "ipath/core/dpdk.hpp"
+#include "ipath/core/dpdk_versions.hpp"
 #include "ipath/core/error.hpp"
 
 namespace ipath {
 namespace {
 
 Subscription run_in_thread(ControlLoop& loop) {
-    const auto body = [](void* argument) -> void* {
-        static_cast<ControlLoop*>(argument)->run();
-        return nullptr;
-    };
-    pthread_t thread{};
-    if (const int result = rte_ctrl_thread_create(&thread, "ipath-control", nullptr, body, &loop);
-        result != 0)
-        throw SetupError::from_errno(-result, "start the control thread");
-    return Subscription{[&loop, thread] {
+    return Subscription{[&loop, join = start_control_thread("ipath-control", [&loop] { loop.run(); })] {
         loop.stop();
-        pthread_join(thread, nullptr);
+        join();
     }};
 }
 

@@ -2,6 +2,7 @@ sources += files(
   'control_loop.cpp',
   'control_thread.cpp',
   'dpdk.cpp',
+  'dpdk_versions.cpp',
   'error.cpp',
   'ethernet_device.cpp',
   'gate.cpp',

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <rte_ethdev.h>
 
+#include "ipath/core/dpdk_versions.hpp"
 #include "ipath/core/error.hpp"
 #include "ipath/inet/ethernet_interface.hpp"
 #include "ipath/ipoib/interface.hpp"
@@ -87,7 +88,7 @@ OpenPort Devices::open_ethernet(const PortConfig& config, unsigned rx_queues, un
                                             unique_name("net_bonding"), worker_socket());
     for (const std::string& member : attachment.bond) {
         members.push_back(probe(member));
-        options.device.device += ",slave=" + name_of(member);
+        options.device.device += fmt::format(",{}={}", bond_member_key, name_of(member));
     }
     return {pool.get(), Subscription{[pool, members] {}}, inet::make_ethernet_interface(loop_, options)};
 }

@@ -185,6 +185,13 @@ int reset_counters(rte_eth_dev* dev) {
     return 0;
 }
 
+// DPDK 22.11 reads up to the zero that ends the list. Later ones pass a place for its length.
+template <class... Length>
+const uint32_t* get_packet_types(rte_eth_dev* /*dev*/, Length*... length) {
+    ((*length = RxQueue::packet_types.size() - 1), ...);
+    return RxQueue::packet_types.data();
+}
+
 // A port receives all that the fabric gives it, so there is no filter to open or close.
 int no_filter(rte_eth_dev* /*dev*/) { return 0; }
 
@@ -216,7 +223,7 @@ const eth_dev_ops operations{
     .dev_infos_get = get_info,
     .rxq_info_get = get_rx_queue_info,
     .txq_info_get = get_tx_queue_info,
-    .dev_supported_ptypes_get = [](rte_eth_dev*) { return RxQueue::packet_types.data(); },
+    .dev_supported_ptypes_get = get_packet_types,
     .rx_queue_start = [](rte_eth_dev* dev, uint16_t index) { return run_rx_queue(dev, index, true); },
     .rx_queue_stop = [](rte_eth_dev* dev, uint16_t index) { return run_rx_queue(dev, index, false); },
     .tx_queue_start = [](rte_eth_dev* dev, uint16_t index) { return run_tx_queue(dev, index, true); },

@@ -3,6 +3,7 @@
 #include <rte_ethdev.h>
 #include <sched.h>
 
+#include "ipath/core/dpdk_versions.hpp"
 #include "ipath/core/error.hpp"
 #include "ipath/core/temporary_folder.hpp"
 #include "ipath/inet/icmp.hpp"
@@ -47,7 +48,8 @@ TEST_F(Ports, AreProbedOwnedAndRemoved) {
 TEST_F(Ports, ABondIsCalledEvenWithNothingToSend) {
     ASSERT_EQ(rte_dev_probe("net_null8,no-rx=1"), 0);
     {
-        const EthernetEnd end{loop, {"net_bonding7,mode=0,slave=net_null8", pool.get()}, {}};
+        const std::string bond = "net_bonding7,mode=0," + std::string{bond_member_key} + "=net_null8";
+        const EthernetEnd end{loop, {bond, pool.get()}, {}};
         uint16_t port = 0;
         ASSERT_EQ(rte_eth_dev_get_port_by_name("net_bonding7", &port), 0);
         unsigned empty_bursts = 0;
