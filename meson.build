@@ -58,6 +58,7 @@ endif
 
 subdir('app')
 subdir('examples')
+install_subdir('doc', install_dir: get_option('datadir') / 'doc/ipath-dpdk', strip_directory: true)
 if get_option('tests')
   subdir('test')
   subdir('bench')

@@ -7,3 +7,4 @@ executable('ipath-fabric',
   dependencies: [ipath, dependency('CLI11', include_type: 'system')],
   install: true,
 )
+install_man('ipath-fabric.1')

@@ -6,3 +6,4 @@ station = declare_dependency(
 )
 
 executable('ipath-rping', files('main.cpp', 'ping.cpp'), dependencies: station, install: true)
+install_man('ipath-rping.1')

@@ -21,3 +21,4 @@ install_symlink('ipath-run',
   pointing_to: run_command(path_from, prefix / get_option('bindir'), private_folder / 'ipath-run', check: true).stdout().strip(),
   install_dir: get_option('bindir'),
 )
+install_man('ipath-run.1')

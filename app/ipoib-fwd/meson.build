@@ -57,3 +57,4 @@ configure_file(
   install_dir: 'lib/systemd/system',
 )
 install_subdir('examples', install_dir: get_option('datadir') / 'ipoib-fwd')
+install_man('ipoib-fwd.8')
