@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import Lab, run
+from harness import BUILD, Lab, run
 from harness.guest import LINUX_PEER
 
 
@@ -19,6 +19,14 @@ def module_lab():
     """For the guests and daemons that a file's tests share. Busy programs must not outlive their file."""
     with Lab() as lab:
         yield lab
+
+
+@pytest.fixture(scope="module")
+def staged(module_lab):
+    """The build, installed under this DESTDIR."""
+    folder = module_lab.path("staged")
+    run(["meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", folder]).check()
+    return folder
 
 
 @pytest.fixture(scope="session")

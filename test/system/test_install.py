@@ -37,10 +37,9 @@ class Overlay:
 class Installation(Overlay):
     """The build, installed under DESTDIR. Its commands see neither the checkout nor the build."""
 
-    def __init__(self, lab):
-        super().__init__(lab.path("stage"), hidden=[BUILD, ROOT])
+    def __init__(self, lab, stage):
+        super().__init__(stage, hidden=[BUILD, ROOT])
         self.lab = lab
-        run(["meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", self.stage], timeout=300).check()
         self.include = self.find("rte_pmd_ipoib.h").parent
         self.headers = {str(path.relative_to(self.include)): path for path in self.include.rglob("*.h*")}
 
@@ -66,8 +65,8 @@ class Installation(Overlay):
 
 
 @pytest.fixture(scope="module")
-def installation(module_lab):
-    return Installation(module_lab)
+def installation(module_lab, staged):
+    return Installation(module_lab, staged)
 
 
 def symbols(*arguments):

@@ -77,13 +77,6 @@ def test_every_block_is_checked_or_says_why_not():
     assert len(unaccounted(blocks_of("sloppy.md", sloppy))) == 3
 
 
-@pytest.fixture(scope="module")
-def staged(module_lab):
-    folder = module_lab.path("staged")
-    run(["meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", folder]).check()
-    return folder
-
-
 @pytest.mark.root
 @pytest.mark.parametrize("section", SECTIONS)
 def test_commands_run(lab, staged, section):
