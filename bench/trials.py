@@ -144,4 +144,5 @@ def measure(heat: Sequence[Row], plan: Plan, progress: Callable[[str], None]) ->
             else:
                 time.sleep(WARM_UP)  # A host places a core anew when it wakes.
                 distance = core_distance()
-        return trials, time.monotonic() - start
+        waited = time.monotonic() - start
+    return trials, waited

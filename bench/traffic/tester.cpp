@@ -35,7 +35,7 @@ const uint64_t clock_cost = [] {
     return least;
 }();
 
-[[gnu::target_clones("avx2", "default")]] uint64_t read_all(Burst packets) {
+uint64_t read_all(Burst packets) {
     uint64_t sum = 0;
     for (const rte_mbuf* packet : packets)
         for (const rte_mbuf* segment = packet; segment != nullptr; segment = segment->next) {

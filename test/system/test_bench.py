@@ -70,7 +70,7 @@ def test_every_report_has_both_ratios():
     assert "| 60.0 | **3.00** (20.0) | **6.00** (10.0) |\n| &emsp;cycles | 180 | 90.0 |" in markdown
     assert "| alone, Mpps | 90.0 | – | – | 60.0 | – | – |" in markdown
     words = set(ElementTree.fromstring(chart.svg(rows)).itertext())
-    assert {"a <row>", "2.00", "3.00 (6.00)"} <= words and "alone" not in words
+    assert {"a <row>", "2.00", "3.00", "(6.00)"} <= words and "alone" not in words
 
 
 @pytest.mark.parametrize("lossless", [0, 13, 99, 100])
