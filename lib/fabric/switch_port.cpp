@@ -3,7 +3,7 @@
 namespace ipath {
 
 SwitchPort::SwitchPort(Link& link, Gate& gate)
-    : collector_{link.mesh(), gate}, distributor_{link.mesh(), gate, Distributor::Crcs::absent} {}
+    : collector_{link.mesh(), gate}, distributor_{link.mesh(), gate} {}
 
 bool SwitchPort::has_waiting() const {
     return std::ranges::any_of(queues_, [](const Queue& queue) { return !queue.packets.empty(); });

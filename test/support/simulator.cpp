@@ -10,10 +10,10 @@ SimulatedLink::SimulatedLink(ControlLoop& loop, uint64_t seed)
       gate_{loop.readers()},
       far_{loop, [this](const std::string& cause) { reset(cause); }},
       collector_{far_, gate_},
-      distributor_{far_, gate_, Distributor::Crcs::attached},
+      distributor_{far_, gate_},
       tender_{loop.poll([this] { return tend(); })} {
-    inspector().use_crcs(true);
     mesh().set_pump(this);
+    mesh().set_pace(RingReader::Pace::eager);
 }
 
 void SimulatedLink::plug_into(SimulatedLink& other) {
@@ -63,7 +63,8 @@ bool SimulatedLink::tend() {
     stragglers_.clear();
     transmit();
     receive();
-    return distributor_.take_control([this](Bytes frame) { deliver(frame); }) || had_mail || frames_ != sent;
+    const auto take = [this](Bytes packet) { deliver({packet.data(), packet.size() + crcs_size}); };
+    return distributor_.take_control(take) || had_mail || frames_ != sent;
 }
 
 bool SimulatedLink::happens(double chance) {
@@ -85,6 +86,7 @@ void SimulatedLink::transmit(Bytes sent) {
     for (int copies = happens(faults.duplication) ? 2 : 1; copies > 0; --copies) {
         if (happens(faults.loss)) continue;
         Frame frame(sent.data(), sent.data() + sent.size());
+        add_crcs(frame);
         if (happens(faults.corruption)) {
             const uint64_t bit = random_() % (8 * frame.size());
             frame[bit / 8] ^= 1U << bit % 8;
@@ -108,7 +110,9 @@ void SimulatedLink::receive() {
         const Frame& frame = arrived_.front();
         if (!up_ || load<Lrh>(frame.data()).wire_size() != frame.size()) {
             count(LinkCounter::rx_drop_bad_frame);
-        } else if (!distributor_.place({frame.data(), frame.size() - crcs_size})) {
+        } else if (check_crcs(frame) != CrcCheck::good) {
+            inspector().reject(frame);
+        } else if (!distributor_.place(packet_in(frame))) {
             break;
         }
     }

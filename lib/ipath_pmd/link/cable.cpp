@@ -4,6 +4,7 @@
 #include <rte_ethdev.h>
 
 #include "ipath/ipath_pmd/link/default_guid.hpp"
+#include "ipath/ipath_pmd/wire/crc_loop.hpp"
 
 namespace ipath {
 namespace {
@@ -16,6 +17,8 @@ struct CableHeader {
     EthernetDevice::Mac source;
     BigEndian<uint16_t> type = ether_type;
 };
+
+IPATH_COUNTER_NAMES(CableDrop, other_ether_type, bad_length)
 
 class CableFraming final : public Framing {
 public:
@@ -36,12 +39,18 @@ public:
         return guid_named(device_.name() + " with " + mark);
     }
 
-    [[nodiscard]] bool has_ib_crcs() const override { return true; }
     [[nodiscard]] uint32_t overhead() const override { return max_packet_size - max_payload; }
 
-    Burst wrap(Burst packets) override {
-        for (rte_mbuf* packet : packets) store(rte_pktmbuf_prepend(packet, sizeof header_), header_);
-        return packets;
+    Burst wrap(Departures& departures, Burst room) override {
+        return with_crcs([&departures, room, header = header_]<class Crcs>(Crcs crcs) {
+            return departures.collect<Crcs::copy_width>(room, [&](Bytes packet, auto allocate) {
+                const auto due = crcs.compute(packet);
+                uint8_t* const to = allocate(sizeof header + packet.size() + crcs_size);
+                store(to, header);
+                copy_payload<Crcs::copy_width>(to + sizeof header, packet.data(), packet.size());
+                put_crcs({to + sizeof header, packet.size() + crcs_size}, due);
+            });
+        });
     }
 
     size_t send(Burst frames) override {
@@ -52,30 +61,43 @@ public:
         return rte_eth_rx_burst(device_.port(), 0, room.data(), room.size());
     }
 
-    Burst unwrap(Burst frames) override {
-        size_t kept = 0;
-        for (rte_mbuf* frame : frames) {
-            const auto* header = view_as<CableHeader>(first_segment(frame));
-            if (header != nullptr && header->type.get() == CableHeader::ether_type) [[likely]] {
-                rte_pktmbuf_adj(frame, sizeof *header);
-                frames[kept++] = frame;
-            } else {
-                others_.add();
-                rte_pktmbuf_free(frame);
-            }
-        }
-        return frames.first(kept);
+    size_t unwrap(Burst frames, Arrivals arrivals) override {
+        return take_with_crcs(
+            frames, [this, arrivals](auto crcs, Bytes frame) { return unwrap_one(crcs, frame, arrivals); });
     }
 
     void report(Tally& tally) const override {
         device_.report(tally);
-        tally["rx_drop_other_ether_type"] += others_.get();
+        drops_.report(tally, "rx_drop_");
     }
 
 private:
+    // False if it has to wait.
+    template <class Crcs>
+    bool unwrap_one(Crcs crcs, Bytes bytes, const Arrivals& arrivals) {
+        const auto* header = view_as<CableHeader>(bytes);
+        if (header == nullptr || header->type.get() != CableHeader::ether_type) [[unlikely]]
+            return drops_.add(CableDrop::other_ether_type), true;
+        bytes = bytes.subspan(sizeof *header);
+        const uint32_t size = bytes.size() < sizeof(Lrh) ? 0 : packet_size_of(bytes.data(), UINT32_MAX);
+        if (size == 0 || size + crcs_size > bytes.size()) [[unlikely]]
+            return drops_.add(CableDrop::bad_length), true;
+        const Bytes packet = bytes.first(size);
+        const Bytes frame = bytes.first(size + crcs_size);
+        if (crcs.compute(packet) != crcs_in(frame)) [[unlikely]]
+            return arrivals.inspector.reject(frame), true;
+
+        const Bytes transport = transport_of(packet);
+        uint8_t* const record = transport.empty() ? nullptr : arrivals.distributor.reserve(transport, size);
+        if (record == nullptr) [[unlikely]]
+            return arrivals.distributor.place(packet, arrivals.when_full);
+        copy_payload<Crcs::copy_width>(record, packet.data(), size);
+        return true;
+    }
+
     EthernetDevice device_;
     CableHeader header_;
-    Counter others_;
+    alignas(cache_line) Counters<CableDrop> drops_;
 };
 
 }  // namespace

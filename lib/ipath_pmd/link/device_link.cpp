@@ -43,11 +43,11 @@ DeviceLink::DeviceLink(ControlLoop& loop, const std::string& device, const MakeF
       postman_{loop, [this] { deliver_mail(); }},
       follower_{loop, [this] { follow_device(); }},
       far_{loop, [this](const std::string& cause) { reset(cause); }},
-      pump_{loop, far_, {pool_.get(), framing_->device_mtu()}, *framing_, [this](Bytes frame) {
+      pump_{loop, far_, {pool_.get(), *framing_, inspector()}, [this](Bytes frame) {
                 if (up_) deliver(frame);
             }} {
-    inspector().use_crcs(framing_->has_ib_crcs());
     mesh().set_pump(&pump_);
+    for (Mesh* end : {&mesh(), &far_}) end->set_pace(RingReader::Pace::eager);
     if (max_mtu_ < IBV_MTU_4096)
         log::info("{} has an MTU of {}, so the InfiniBand MTU is {}; {} would allow 4096",
                   framing_->device_name(), framing_->device_mtu(), mtu_bytes(max_mtu_),

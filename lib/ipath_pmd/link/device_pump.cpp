@@ -1,13 +1,17 @@
 #include "ipath/ipath_pmd/link/device_pump.hpp"
 
-#include <algorithm>
-
 namespace ipath {
 namespace {
 
 void free_all(Burst& packets) {
-    if (!packets.empty()) rte_pktmbuf_free_bulk(packets.data(), packets.size());
-    packets = {};
+    if (packets.empty()) return;
+    BulkFree bulk{packets.front()};
+    for (const rte_mbuf* packet : packets) bulk.note(packet);
+    bulk.free(std::exchange(packets, {}));
+}
+
+size_t longest_packet(const Framing& framing) {
+    return framing.device_mtu() + (max_packet_size - crcs_size - max_payload) - framing.overhead();
 }
 
 }  // namespace
@@ -28,15 +32,15 @@ bool DevicePump::Direction::run_if_neglected(Work work) {
     return moved;
 }
 
-DevicePump::DevicePump(ControlLoop& loop, Mesh& far, const Device& device, Framing& framing, Deliver deliver)
+DevicePump::DevicePump(ControlLoop& loop, Mesh& far, const Device& device, Deliver deliver)
     : loop_{loop},
-      device_{device},
-      framing_{framing},
+      framing_{device.framing},
+      inspector_{device.inspector},
       deliver_{std::move(deliver)},
       in_{loop.readers()},
-      distributor_{far, in_.gate, Distributor::Crcs::attached},
+      distributor_{far, in_.gate},
       out_{loop.readers()},
-      collector_{far, out_.gate},
+      departures_{far, out_.gate, device.pool, longest_packet(framing_)},
       tender_{loop.poll([this] { return tend(); })} {}
 
 DevicePump::~DevicePump() {
@@ -47,7 +51,8 @@ DevicePump::~DevicePump() {
 bool DevicePump::tend() {
     bool busy = in_.run_if_neglected([this] { return pull(); });
     busy |= out_.run_if_neglected([this] { return push(); });
-    return distributor_.take_control(deliver_) || busy;
+    const auto deliver = [this](Bytes packet) { deliver_({packet.data(), packet.size() + crcs_size}); };
+    return distributor_.take_control(deliver) || busy;
 }
 
 void DevicePump::receive() {
@@ -60,42 +65,42 @@ bool DevicePump::pull() {
         Burst frames = Burst{in_.room}.first(framing_.receive(in_.room));
         // Drivers cap their bursts, but none as low as this.
         constexpr size_t short_burst = 16;
-        if (frames.size() < short_burst) holding_since_.reset();
+        constexpr size_t deepest_queue = 32768;
+        pulled_since_ += frames.size();
+        if (frames.size() < short_burst || pulled_since_ > deepest_queue) holding_since_.reset();
         if (frames.empty()) return false;
         if (!up_.load(std::memory_order_relaxed)) {
             in_.counters.add(PumpCounter::rx_drop_link_down, frames.size());
             free_all(frames);
             return true;
         }
-        in_.held = framing_.unwrap(frames);
+        in_.held = frames;
     }
 
-    size_t count = 0;
-    while (count < in_.held.size() && place(in_.held[count])) ++count;
+    using enum Distributor::WhenFull;
+    size_t count = framing_.unwrap(in_.held, {distributor_, wait, inspector_});
+    if (count < in_.held.size() && has_held_too_long())
+        count += framing_.unwrap(in_.held.subspan(count), {distributor_, give_up, inspector_});
     distributor_.flush();
-    rte_pktmbuf_free_bulk(in_.held.data(), count);
+    Burst done = in_.held.first(count);
+    free_all(done);
     in_.held = in_.held.subspan(count);
     return count > 0;
 }
 
-inline bool DevicePump::place(const rte_mbuf* packet) {
-    const Bytes frame = first_segment(packet);
-    const Lrh* lrh = view_as<Lrh>(frame);
-    const size_t size = lrh != nullptr ? lrh->wire_size() : 0;
-    if (size < min_packet_size + crcs_size || size > std::min(frame.size(), max_packet_size)) [[unlikely]]
-        return in_.counters.add(PumpCounter::rx_drop_bad_length), true;
-    if (distributor_.place(frame.first(size - crcs_size))) [[likely]]
-        return true;
-
-    // The time runs until the device's queue has emptied, so no frame in it waits longer.
+// The time runs until all that was in the device's queue has left it. So a MAD there does not wait for a slow
+// reader, and a reader that is merely the bottleneck loses nothing.
+bool DevicePump::has_held_too_long() {
     const Instant now = loop_.now();
-    if (!holding_since_) holding_since_ = now;
-    return now - *holding_since_ >= longest_hold &&
-           distributor_.place(frame.first(size - crcs_size), Distributor::WhenFull::give_up);
+    if (!holding_since_) {
+        holding_since_ = now;
+        pulled_since_ = 0;
+    }
+    return now - *holding_since_ >= longest_hold;
 }
 
 bool DevicePump::send_control(Bytes frame) {
-    if (!control_out_.push(frame.first(frame.size() - crcs_size), crcs_size)) return false;
+    if (!departures_.add_control(packet_in(frame))) return false;
     transmit();
     return true;
 }
@@ -112,7 +117,7 @@ bool DevicePump::push() {
             unsent_.store(unsent, std::memory_order_relaxed);
     };
     mark_unsent(false);
-    if (out_.held.empty()) out_.held = framing_.wrap(collect());
+    if (out_.held.empty() && departures_.poll()) out_.held = framing_.wrap(departures_, out_.room);
     const size_t offered = out_.held.size();
     if (!up_.load(std::memory_order_relaxed)) {
         out_.counters.add(PumpCounter::tx_drop_link_down, offered);
@@ -120,39 +125,14 @@ bool DevicePump::push() {
     } else {
         out_.held = out_.held.subspan(framing_.send(out_.held));
     }
-    if (!out_.held.empty() || !control_out_.empty() ||
-        !std::ranges::all_of(collector_.inboxes(), &Inbox::is_drained))
-        mark_unsent(true);
+    if (!out_.held.empty() || departures_.poll()) mark_unsent(true);
     return out_.held.size() < offered;
-}
-
-Burst DevicePump::collect() {
-    const size_t longest = device_.mtu + (max_packet_size - max_payload) - framing_.overhead();
-    size_t count = 0;
-    const auto copy = [&](Bytes packet) {
-        const size_t size = packet.size() + crcs_size;
-        if (size > longest) [[unlikely]]
-            return out_.counters.add(PumpCounter::tx_drop_too_long), Verdict::more;
-        rte_mbuf* mbuf = rte_pktmbuf_alloc(device_.pool);
-        if (mbuf == nullptr) [[unlikely]]
-            return out_.counters.add(PumpCounter::tx_waited_for_mbufs), Verdict::later;
-        mbuf->pkt_len = mbuf->data_len = size;
-        std::memcpy(first_segment(mbuf).data(), packet.data(), size);
-        out_.room[count] = mbuf;
-        return ++count < out_.room.size() ? Verdict::more : Verdict::enough;
-    };
-
-    control_out_.drain(copy);
-    first_plane_ = (first_plane_ + 1) % plane_count;
-    for (size_t turn = 0; turn < plane_count && count < out_.room.size(); ++turn)
-        if (Inbox& inbox = collector_.inboxes()[(first_plane_ + turn) % plane_count]; inbox.poll())
-            inbox.drain(copy);
-    return Burst{out_.room}.first(count);
 }
 
 void DevicePump::report(Tally& tally) const {
     in_.counters.report(tally);
     out_.counters.report(tally);
+    departures_.report(tally);
     distributor_.drops().report(tally, "rx_drop_");
 }
 

@@ -1,12 +1,10 @@
 #pragma once
 
-#include "ipath/ipath_pmd/link/distributor.hpp"
 #include "ipath/ipath_pmd/link/framing.hpp"
 
 namespace ipath {
 
-IPATH_COUNTER_NAMES(PumpCounter, rx_drop_bad_length, rx_drop_link_down, tx_drop_link_down, tx_drop_too_long,
-                    tx_waited_for_mbufs)
+IPATH_COUNTER_NAMES(PumpCounter, rx_drop_link_down, tx_drop_link_down)
 
 // Moves packets between the rings of a mesh and a DPDK port.
 //
@@ -19,13 +17,14 @@ public:
 
     struct Device {
         rte_mempool* pool;  // Each of its mbufs holds a whole frame.
-        uint32_t mtu;
+        Framing& framing;
+        Inspector& inspector;
     };
-    // Called on the control lcore with what takes the control path, LRH to VCRC.
+    // Called on the control lcore with what takes the control path, and the room for its CRCs.
     using Deliver = std::function<void(Bytes frame)>;
 
     // `far` is the mesh at the device's end of the rings.
-    DevicePump(ControlLoop& loop, Mesh& far, const Device& device, Framing& framing, Deliver deliver);
+    DevicePump(ControlLoop& loop, Mesh& far, const Device& device, Deliver deliver);
     ~DevicePump() override;
 
     void receive() override;
@@ -57,24 +56,22 @@ private:
 
     bool tend();
     bool pull();
-    bool place(const rte_mbuf* packet);
+    bool has_held_too_long();
     bool push();
-    Burst collect();
 
     ControlLoop& loop_;
-    Device device_;
     Framing& framing_;
+    Inspector& inspector_;
     Deliver deliver_;
     std::atomic<bool> up_{false};
 
     Direction in_;
     Distributor distributor_;
     std::optional<Instant> holding_since_;
+    size_t pulled_since_ = 0;
 
     Direction out_;
-    Collector collector_;
-    PacketQueue control_out_;
-    size_t first_plane_ = 0;
+    Departures departures_;
     // Something may be left to send, so the next receive burst looks too.
     alignas(cache_line) std::atomic<bool> unsent_{false};
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ipath/inet/steering.hpp"
 #include "ipath/ipath_pmd/link/mesh.hpp"
 #include "ipath/ipath_pmd/link/packet_queue.hpp"
 
@@ -20,33 +21,43 @@ private:
     std::array<Subscription, plane_count> lanes_;
 };
 
-// The BTH of a packet of at least min_packet_size bytes, or null if it has none.
-inline const Bth* find_bth(Bytes packet) {
+// A packet of at least min_packet_size bytes from its BTH on, or nothing if it has none.
+inline Bytes transport_of(Bytes packet) {
     const NextHeader next = load<Lrh>(packet.data()).next();
     if (next == NextHeader::bth) [[likely]]
-        return reinterpret_cast<const Bth*>(packet.data() + sizeof(Lrh));
-    if (next != NextHeader::grh || packet.size() < min_packet_size + sizeof(Grh)) return nullptr;
-    return reinterpret_cast<const Bth*>(packet.data() + sizeof(Lrh) + sizeof(Grh));
+        return packet.subspan(sizeof(Lrh));
+    if (next != NextHeader::grh || packet.size() < min_packet_size + sizeof(Grh)) return {};
+    return packet.subspan(sizeof(Lrh) + sizeof(Grh));
+}
+
+inline const Bth* find_bth(Bytes packet) { return reinterpret_cast<const Bth*>(transport_of(packet).data()); }
+
+inline Qpn destination_in(Bytes transport) {
+    return Qpn{__builtin_bswap32(load<uint32_t>(&transport[offsetof(Bth, congestion)])) & 0xff'ffff};
 }
 
 IPATH_COUNTER_NAMES(DistributorDrop, bad_header, no_such_qp, queue_stalled, mad_backlog, resolution_backlog)
 
 // The last sender's choice: whether a packet takes the control path to the other end of a mesh, or which of
-// its rings. place() and flush() are used inside the gate.
+// its rings. place(), reserve() and flush() are used inside the gate.
 class Distributor : Pinned {
 public:
-    // Whether the six bytes after each packet are its CRCs, and travel with it.
-    enum class Crcs : uint8_t { absent, attached };
     enum class WhenFull : uint8_t {
         wait,
         // The full ring has stalled: drop what is for it, now and until its reader is back.
         give_up,
     };
 
-    Distributor(Mesh& mesh, Gate& gate, Crcs crcs);
+    Distributor(Mesh& mesh, Gate& gate);
 
     // False if it has to wait, and then nothing was done. Otherwise it was queued, or is a counted drop.
     [[nodiscard]] bool place(Bytes packet, WhenFull when_full = WhenFull::wait);
+    // A short cut for a caller that writes the packet itself, whose `size` bytes end with `transport`: the
+    // record to fill, or null if it has to be placed.
+    [[nodiscard]] uint8_t* reserve(Bytes transport, uint32_t size) {
+        Outbox::Ring* ring = unicast_ring(transport);
+        return ring != nullptr && !ring->stalled ? ring->push(size) : nullptr;
+    }
     // Ends a burst.
     void flush();
 
@@ -57,18 +68,47 @@ public:
     [[nodiscard]] const Counters<DistributorDrop>& drops() const { return drops_; }
 
 private:
-    class Datagram;
+    // Null for the control path. A UD packet's payload is read as IPoIB's: an EtherType, two reserved bytes
+    // and the network header.
+    static Outbox::Ring* datagram_ring(Outbox::Target& target, Qpn qpn, Bytes transport) {
+        if (!target.carries_ip) return &target.ring_of(qpn);
+        constexpr size_t tag_size = 4;
+        const size_t tag = sizeof(Bth) + sizeof(Deth) +
+                           (Opcode{transport[0]} == Opcode::ud_send_only_immediate ? sizeof(Immediate) : 0);
+        if (transport.size() < tag + tag_size) [[unlikely]]
+            return target.rings.data();
+        const auto type = load<BigEndian<inet::EtherType>>(&transport[tag]).get();
+        const Bytes network = transport.subspan(tag + tag_size);
+        if (inet::is_address_resolution(type, network)) [[unlikely]]
+            return nullptr;
+        if (target.rings.size() == 1) return target.rings.data();
+        return &target.rings[inet::queue_for(inet::flow_hash(type, network), target.rings.size())];
+    }
 
-    bool place_datagram(Bytes packet, const Bth* bth, Qpn qpn, WhenFull when_full);
-    bool place_multicast(Bytes packet, const Datagram& datagram, WhenFull when_full);
+    // Null if the packet is a multicast, takes the control path or has nowhere to go.
+    Outbox::Ring* unicast_ring(Bytes transport) {
+        const Plane plane = plane_of(Opcode{transport[0]});
+        const Qpn qpn = destination_in(transport);
+        Outbox::Target* target = use(plane).target(Side::remote, qpn);
+        if (target == nullptr) [[unlikely]]
+            return nullptr;
+        if (plane != Plane::datagram) return &target->ring_of(qpn);
+        return qpn > Qpn::gsi && qpn != Qpn::multicast ? datagram_ring(*target, qpn, transport) : nullptr;
+    }
+
+    Outbox& use(Plane plane) {
+        used_[raw(plane)] = true;
+        return outboxes_[raw(plane)];
+    }
+
+    bool place_unusual(Bytes packet, Bytes transport, WhenFull when_full);
+    bool place_multicast(Bytes packet, Bytes transport, WhenFull when_full);
     bool write(Outbox::Ring& ring, Bytes packet, WhenFull when_full);
     bool punt(PacketQueue& queue, Bytes packet, DistributorDrop if_full);
     bool drop(DistributorDrop reason);
-    Outbox& use(Plane plane);
 
     std::array<Outbox, plane_count> outboxes_;
     std::array<bool, plane_count> used_{};
-    size_t trailer_;
     Counters<DistributorDrop> drops_;
     // Apart, so that a flood of ARP or ND cannot crowd out the subnet manager.
     PacketQueue mads_;

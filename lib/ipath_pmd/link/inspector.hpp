@@ -9,6 +9,8 @@
 
 namespace ipath {
 
+struct RingMemory;
+
 // What a link does to each frame (LRH to VCRC) besides moving it: CRCs and capture. Any lcore may call it.
 class Inspector : Pinned {
 public:
@@ -27,10 +29,13 @@ public:
     void accept(Bytes frame) {
         if (capture_) capture_->record(frame, Capture::Direction::received, crcs_);
     }
-    void reject(Bytes frame) {
-        accept(frame);
-        ++(check_crcs(frame) == CrcCheck::bad_icrc ? bad_icrc_ : bad_vcrc_);
-    }
+    // For a frame whose CRCs are wrong, whoever has checked them.
+    void reject(Bytes frame);
+
+    // As outgoing(), for whole records of a ring. False if one has an impossible length.
+    [[nodiscard]] bool outgoing_records(MutableBytes records);
+    // Accepts a run of a ring's intact records, and returns the position where it ends: at most `produced`.
+    [[nodiscard]] uint32_t accept_records(RingMemory& ring, uint32_t position, uint32_t produced);
 
     void report(Tally& tally) const {
         tally["rx_drop_bad_icrc"] += bad_icrc_;
@@ -39,6 +44,8 @@ public:
     }
 
 private:
+    size_t capture(Bytes records, size_t starts, Capture::Direction direction);
+
     std::atomic<bool> crcs_{false};
     std::unique_ptr<Capture> capture_;
     std::atomic<uint64_t> bad_icrc_{0};

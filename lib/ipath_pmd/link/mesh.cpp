@@ -130,7 +130,7 @@ void Mesh::read_from(uint64_t bundle, Incoming incoming, Inspector* inspector) {
     RingMemory* ring = incoming.memory->rings().data();
     for (Inbox* inbox : lanes_.at(incoming.key).queues) {
         const Gate::Claim claim{inbox->gate_};
-        inbox->sources_.push_back({RingReader{*ring++, inspector, broken_}, bundle});
+        inbox->sources_.push_back({RingReader{*ring++, inspector, broken_, pace_}, bundle});
     }
     incoming_.emplace(bundle, std::move(incoming));
 }

@@ -52,6 +52,7 @@ public:
 
     // Set before any user comes.
     void set_pump(Pump* pump) { pump_ = pump; }
+    void set_pace(RingReader::Pace pace) { pace_ = pace; }
     void attach_peer(Tell tell, Inspector* inspector);
     void detach_peer();
     void hear(const MeshMessage& message, const FileDescriptor& memfd);
@@ -94,6 +95,7 @@ private:
     Failed failed_;
     Tell tell_;
     Pump* pump_ = nullptr;
+    RingReader::Pace pace_ = RingReader::Pace::resting;
     Inspector* inspector_ = nullptr;
     std::bitset<lane_count> reserved_;
     std::map<LaneKey, LocalLane> lanes_;

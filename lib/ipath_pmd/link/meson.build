@@ -4,6 +4,7 @@ sources += files(
   'device_link.cpp',
   'device_pump.cpp',
   'distributor.cpp',
+  'inspector.cpp',
   'link.cpp',
   'mesh.cpp',
   'message_socket.cpp',

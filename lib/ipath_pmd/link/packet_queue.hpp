@@ -7,12 +7,12 @@
 
 namespace ipath {
 
-// Copies a packet into a ring that has room for it, with the `trailer` bytes of CRCs that follow it. The
-// length is written again, because whoever owns the source could have changed it since it was checked.
-inline void copy_record(RingWriter& ring, Bytes packet, size_t trailer) {
+// Copies a packet into a ring that has room for it. The length is written again, because whoever owns the
+// source could have changed it since it was checked.
+inline void copy_record(RingWriter& ring, Bytes packet) {
     uint8_t* record = ring.push(packet.size());
-    std::memcpy(record, packet.data(), packet.size() + trailer);
-    if (trailer == 0) reinterpret_cast<Lrh*>(record)->words = uint16_t((packet.size() + icrc_size) / 4);
+    std::memcpy(record, packet.data(), packet.size());
+    reinterpret_cast<Lrh*>(record)->words = uint16_t((packet.size() + icrc_size) / 4);
 }
 
 // A record ring in private memory: up to 1 MiB of packets, from one lcore to one other or to itself. Pages
@@ -20,9 +20,9 @@ inline void copy_record(RingWriter& ring, Bytes packet, size_t trailer) {
 class PacketQueue : Pinned {
 public:
     [[nodiscard]] bool has_room(Bytes packet) { return writer_.has_room(packet.size()); }
-    [[nodiscard]] bool push(Bytes packet, size_t trailer = 0) {
+    [[nodiscard]] bool push(Bytes packet) {
         if (!has_room(packet)) return false;
-        copy_record(writer_, packet, trailer);
+        copy_record(writer_, packet);
         writer_.flush();
         return true;
     }

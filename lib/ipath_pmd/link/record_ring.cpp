@@ -18,7 +18,9 @@ constexpr uint64_t rest_cycles = 8000;
 }  // namespace
 
 bool RingReader::refresh() {
-    if (dead_ || (resting_until_ != 0 && rte_rdtsc() < resting_until_)) return false;
+    if (dead_) return false;
+    if (limit_ != found_until_) return inspect();
+    if (resting_until_ != 0 && rte_rdtsc() < resting_until_) return false;
     resting_until_ = 0;
 
     const uint32_t produced = memory_->produced.load(std::memory_order_acquire);
@@ -28,37 +30,29 @@ bool RingReader::refresh() {
         give_up();
         return false;
     }
-    if (found >= busy_writer_bytes && found < backlog_bytes && inspector_ == nullptr)
+    if (found >= busy_writer_bytes && found < backlog_bytes && pace_ == Pace::resting)
         resting_until_ = rte_rdtsc() + rest_cycles;
     for (uint32_t offset = 0; offset < std::min(found, Followers::prefetch_distance); offset += 64)
         rte_prefetch0(memory_->at(position_ + offset));
 
-    if (inspector_ == nullptr) {
-        limit_ = produced;
-    } else {
-        inspect(produced);
-    }
-    return position_ != limit_;
+    found_until_ = produced;
+    if (inspector_ != nullptr) return inspect();
+    limit_ = produced;
+    return true;
 }
 
-// Moves the limit over a run of good packets, so that drain() needs no test of its own. The run is short
-// enough to be still in the first-level cache when it is consumed.
-void RingReader::inspect(uint32_t produced) {
-    constexpr uint32_t longest_run = 16 * 1024;
-    while (limit_ != produced && limit_ - position_ < longest_run) {
-        const uint32_t size = packet_size_of(memory_->at(limit_), produced - limit_);
-        if (size == 0) return give_up();
-        const Bytes frame{memory_->at(limit_), size + crcs_size};
-        if (!inspector_->is_intact(frame)) {
-            if (limit_ != position_) return;
-            inspector_->reject(frame);
-            position_ = limit_ += record_size(size);
-            release();
-        } else {
-            inspector_->accept(frame);
-            limit_ += record_size(size);
-        }
+// Moves the limit over a run of good packets, so that drain() needs no test of its own.
+bool RingReader::inspect() {
+    while (position_ != found_until_) {
+        limit_ = inspector_->accept_records(*memory_, position_, found_until_);
+        if (limit_ != position_) return true;
+        const uint32_t size = packet_size_of(memory_->at(position_), found_until_ - position_);
+        if (size == 0) return give_up(), false;
+        inspector_->reject({memory_->at(position_), size + crcs_size});
+        position_ = limit_ += record_size(size);
+        release();
     }
+    return false;
 }
 
 void RingReader::give_up() {

@@ -39,10 +39,14 @@ constexpr uint32_t record_size(uint32_t packet_size) {
     return round_up<uint32_t>(packet_size + crcs_size, 16);
 }
 
+// As it lies in the LRH. Records in which it is equal are equally long.
+inline uint16_t length_field_of(const uint8_t* record) {
+    return *reinterpret_cast<const volatile uint16_t*>(record + offsetof(Lrh, words));
+}
+
 // The size of a record's packet, or 0 if it is impossible or the record is longer than `room`.
 inline uint32_t packet_size_of(const uint8_t* record, uint32_t room) {
-    const uint16_t words = *reinterpret_cast<const volatile uint16_t*>(record + offsetof(Lrh, words));
-    const uint32_t size = (__builtin_bswap16(words) & 0x7ffU) * 4 - icrc_size;
+    const uint32_t size = (__builtin_bswap16(length_field_of(record)) & 0x7ffU) * 4 - icrc_size;
     const bool possible = size - min_packet_size <= max_packet_size - crcs_size - min_packet_size;
     return possible && record_size(size) <= room ? size : 0;
 }
@@ -197,8 +201,11 @@ private:
 
 class RingReader {
 public:
-    RingReader(RingMemory& memory, Inspector* inspector, std::atomic<bool>& broken)
-        : memory_{&memory}, inspector_{inspector}, broken_{&broken} {}
+    // Rests spare a busy writer on another core. They would only delay one that does the reading itself.
+    enum class Pace : uint8_t { resting, eager };
+
+    RingReader(RingMemory& memory, Inspector* inspector, std::atomic<bool>& broken, Pace pace = Pace::resting)
+        : memory_{&memory}, pace_{pace}, inspector_{inspector}, broken_{&broken} {}
 
     [[nodiscard]] bool has_packets() { return position_ != limit_ || refresh(); }
 
@@ -245,14 +252,16 @@ private:
         memory_->consumed.store(position_, std::memory_order_release);
     }
     bool refresh();
-    void inspect(uint32_t produced);
+    bool inspect();
     void give_up();
 
     RingMemory* memory_;
     uint32_t position_ = 0;
     uint32_t limit_ = 0;
+    uint32_t found_until_ = 0;  // What lies between the limit and this has yet to be inspected.
     uint32_t released_ = 0;
     bool dead_ = false;
+    Pace pace_;
     uint64_t resting_until_ = 0;
     Inspector* inspector_;
     std::atomic<bool>* broken_;

@@ -87,17 +87,8 @@ bool RingWriter::open_window(uint32_t packet_size) {
 
 void RingWriter::finish_records() {
     if (cursor_ == window_) return;
-    if (inspector_ != nullptr) [[unlikely]] {
-        for (uint8_t* record = window_; record != cursor_;) {
-            const uint32_t size = packet_size_of(record, cursor_ - record);
-            if (size == 0) {
-                broken_->store(true, std::memory_order_relaxed);
-                break;
-            }
-            inspector_->outgoing({record, size + crcs_size});
-            record += record_size(size);
-        }
-    }
+    if (inspector_ != nullptr && !inspector_->outgoing_records({window_, cursor_})) [[unlikely]]
+        broken_->store(true, std::memory_order_relaxed);
     if (staged_) stream(memory_->at(window_position_), window_, cursor_);
     needs_fence_ |= staged_;
     window_position_ = position();

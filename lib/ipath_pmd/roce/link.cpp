@@ -7,6 +7,7 @@
 #include "ipath/inet/ethernet_interface.hpp"
 #include "ipath/ipath_pmd/link/default_guid.hpp"
 #include "ipath/ipath_pmd/roce/packet.hpp"
+#include "ipath/ipath_pmd/wire/crc_loop.hpp"
 
 namespace ipath::roce {
 namespace {
@@ -17,31 +18,10 @@ IPATH_COUNTER_NAMES(ReceiveCounter, rx_drop_wrong_address, rx_drop_untagged, rx_
                     rx_congestion_notifications)
 IPATH_COUNTER_NAMES(SendDrop, no_gid, no_route, wrong_family)
 
-static_assert(headroom <= RTE_PKTMBUF_HEADROOM);
-
 EthernetDeviceOptions with_mtu(EthernetDeviceOptions device, const std::optional<uint16_t>& mtu) {
     device.mtu = mtu.value_or(RTE_ETHER_MTU);
     device.settle_for_less = !mtu;
     return device;
-}
-
-// Makes `bytes`, which lie in its buffer, the whole of an mbuf.
-void set_bytes(rte_mbuf* packet, Bytes bytes) {
-    packet->data_off = uint16_t(bytes.data() - static_cast<const uint8_t*>(packet->buf_addr));
-    packet->pkt_len = packet->data_len = uint16_t(bytes.size());
-}
-
-// The front of `packets`, with those that `convert` accepts. The others are freed.
-template <class Convert>
-Burst keep(Burst packets, Convert convert) {
-    size_t kept = 0;
-    for (rte_mbuf* packet : packets) {
-        if (convert(packet)) [[likely]]
-            packets[kept++] = packet;
-        else
-            rte_pktmbuf_free(packet);
-    }
-    return packets.first(kept);
 }
 
 class EthernetHost final : public Host {
@@ -82,14 +62,18 @@ public:
     }
     [[nodiscard]] std::vector<Gid> roce_gids() const override { return gids_; }
 
-    [[nodiscard]] bool has_ib_crcs() const override { return false; }
     [[nodiscard]] uint32_t overhead() const override {
         return sizeof(inet::Ipv6Header) + sizeof(UdpHeader) + sizeof(Bth) + sizeof(Reth) + sizeof(Immediate) +
                icrc_size;
     }
 
-    Burst wrap(Burst packets) override {
-        return keep(packets, [this](rte_mbuf* packet) { return wrap_one(packet); });
+    Burst wrap(Departures& departures, Burst room) override {
+        return with_crcs([this, &departures, room]<class Crcs>(Crcs crcs) {
+            return departures.collect<Crcs::copy_width>(room, [&](Bytes packet, auto allocate) {
+                if (outbound_.fits(packet) || learn_outbound(packet)) [[likely]]
+                    outbound_.write(crcs, allocate(outbound_.size()), packet);
+            });
+        });
     }
 
     size_t send(Burst frames) override {
@@ -109,8 +93,9 @@ public:
         return rx_.receive(room);
     }
 
-    Burst unwrap(Burst frames) override {
-        return keep(frames, [this](rte_mbuf* frame) { return unwrap_one(frame); });
+    size_t unwrap(Burst frames, Arrivals arrivals) override {
+        return take_with_crcs(
+            frames, [this, arrivals](auto crcs, Bytes packet) { return unwrap_one(crcs, packet, arrivals); });
     }
 
     void report(Tally& tally) const override {
@@ -144,37 +129,61 @@ private:
                               hop == gateway.address ? gateway.neighbor.get() : nullptr};
     }
 
-    bool wrap_one(rte_mbuf* packet) {
+    // These two translate a packet's headers, or count it as dropped and return false.
+
+    [[gnu::noinline]] bool learn_outbound(Bytes packet) {
         const auto drop = [this](SendDrop reason) { return send_drops_.add(reason), false; };
-        const MutableBytes frame = first_segment(packet);
-        if (load<Lrh>(frame.data()).next() != NextHeader::grh) return drop(SendDrop::no_gid);
-        const auto grh = load<Grh>(&frame[sizeof(Lrh)]);
+        if (transport_of(packet).data() != packet.data() + sizeof(IbHeaders)) return drop(SendDrop::no_gid);
+        const auto grh = load<Grh>(&packet[sizeof(Lrh)]);
         const IpAddress destination = address_of(grh.dgid);
         if (destination.family() != address_of(grh.sgid).family()) return drop(SendDrop::wrong_family);
         if (!route_to(destination).exists) return drop(SendDrop::no_route);
-        set_bytes(packet, to_ip(frame, options_.traffic_class));
+        outbound_ = {packet, options_.traffic_class};
         return true;
     }
 
-    bool unwrap_one(rte_mbuf* packet) {
-        if (packet->data_off < headroom || rte_pktmbuf_tailroom(packet) < tailroom) [[unlikely]]
-            return faults_.add(Fault::bad_length), false;
-        const auto frame = from_ip(first_segment(packet));
-        if (!frame) [[unlikely]]
-            return faults_.add(frame.error()), false;
-
-        const auto grh = load<Grh>(frame->data() + sizeof(Lrh));
-        const auto bth = load<Bth>(frame->data() + sizeof(Lrh) + sizeof grh);
-        const bool is_for_us =
-            bth.dest_qp.get() == Qpn::multicast ? address_of(grh.dgid).is_multicast() : owns(grh.dgid);
-        if (!is_for_us || owns(grh.sgid) || !is_host_address(address_of(grh.sgid))) [[unlikely]]
-            return received_.add(ReceiveCounter::rx_drop_wrong_address), false;
-        if (bth.opcode == cnp_opcode) [[unlikely]]
-            return received_.add(ReceiveCounter::rx_congestion_notifications), false;
-        if ((grh.traffic_class() & ecn_bits) == ecn_bits) [[unlikely]]
-            received_.add(ReceiveCounter::rx_congestion_marks);
-        set_bytes(packet, *frame);
+    [[gnu::noinline]] bool learn_inbound(Bytes packet) {
+        const auto inbound = Inbound::of(packet);
+        if (!inbound) return faults_.add(inbound.error()), false;
+        const Grh& grh = inbound->grh();
+        if (grh.sgid != inbound_.grh().sgid || grh.dgid != inbound_.grh().dgid) {
+            const bool is_from_host = !owns(grh.sgid) && is_host_address(address_of(grh.sgid));
+            admits_unicast_ = is_from_host && owns(grh.dgid);
+            admits_multicast_ = is_from_host && address_of(grh.dgid).is_multicast();
+        }
+        is_congested_ = (grh.traffic_class() & ecn_bits) == ecn_bits;
+        inbound_ = *inbound;
         return true;
+    }
+
+    // False if it has to wait.
+    template <class Crcs>
+    bool unwrap_one(Crcs crcs, Bytes packet, const Arrivals& arrivals) {
+        if (!inbound_.fits(packet) && !learn_inbound(packet)) [[unlikely]]
+            return true;
+        const Bytes transport = inbound_.transport_in(packet);
+        if (!inbound_.is_intact(crcs, transport)) [[unlikely]]
+            return faults_.add(Fault::bad_icrc), true;
+        if (!(destination_in(transport) == Qpn::multicast ? admits_multicast_ : admits_unicast_)) [[unlikely]]
+            return received_.add(ReceiveCounter::rx_drop_wrong_address), true;
+        if (Opcode{transport[0]} == cnp_opcode) [[unlikely]]
+            return received_.add(ReceiveCounter::rx_congestion_notifications), true;
+
+        if (uint8_t* record = arrivals.distributor.reserve(transport, inbound_.size())) [[likely]] {
+            inbound_.write<Crcs::copy_width>(record, transport);
+        } else if (!place(transport, arrivals.distributor, arrivals.when_full)) {
+            return false;
+        }
+        if (is_congested_) [[unlikely]]
+            received_.add(ReceiveCounter::rx_congestion_marks);
+        return true;
+    }
+
+    [[gnu::noinline]] bool place(Bytes transport, Distributor& distributor,
+                                 Distributor::WhenFull when_full) const {
+        std::array<uint8_t, max_packet_size> packet;
+        inbound_.write(packet.data(), transport);
+        return distributor.place({packet.data(), inbound_.size()}, when_full);
     }
 
     Options options_;
@@ -187,10 +196,15 @@ private:
     std::vector<Gid> gids_;
     std::array<Gateway, 2> gateways_;  // By family.
 
-    alignas(cache_line) Counters<Fault> faults_;
+    alignas(cache_line) Inbound inbound_;
+    bool admits_unicast_ = false;  // These three are of inbound_.
+    bool admits_multicast_ = false;
+    bool is_congested_ = false;
+    Counters<Fault> faults_;
     Counters<ReceiveCounter> received_;
 
-    alignas(cache_line) Route last_route_;
+    alignas(cache_line) Outbound outbound_;
+    Route last_route_;
     Counters<SendDrop> send_drops_;
 };
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "ipath/ipath_pmd/link/packet_copy.hpp"
 #include "ipath/ipath_pmd/port/connected_channel.hpp"
 #include "ipath/ipath_pmd/transport/engine.hpp"
-#include "ipath/ipath_pmd/transport/packet_copy.hpp"
 
 // The send and receive queues of the software HCA's connected channel.
 namespace ipath {

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "ipath/ipath_pmd/link/boxes.hpp"
+#include "ipath/ipath_pmd/link/packet_copy.hpp"
 #include "ipath/ipath_pmd/port/datagram_channel.hpp"
 #include "ipath/ipath_pmd/port/soft_port.hpp"
 #include "ipath/ipath_pmd/transport/datagram_sender.hpp"
-#include "ipath/ipath_pmd/transport/packet_copy.hpp"
 
 namespace ipath {
 

@@ -2,6 +2,7 @@
 
 #include "ipath/ipath_pmd/port/soft_port.hpp"
 #include "ipath/ipath_pmd/transport/qp.hpp"
+#include "ipath/ipath_pmd/transport/usual_send.hpp"
 
 namespace ipath {
 
@@ -76,9 +77,13 @@ public:
 
     struct UsualSend {
         // Whether a packet has the same headers, but for `psn` and whether it asks for an acknowledgement.
+        template <bool global = false>
         [[nodiscard]] bool is_repeated_by(const uint8_t* packet, Psn psn) const {
+            constexpr size_t grh_size = global ? sizeof(Grh) : 0;
+            const uint32_t size = min_packet_size + grh_size + round_up<uint32_t>(payload.size(), 4);
             return load<uint64_t>(packet) == std::bit_cast<uint64_t>(lrh) &&
-                   load<uint64_t>(packet + sizeof(Lrh)) == bth && psn_in(packet) == psn;
+                   load<uint64_t>(packet + sizeof(Lrh) + grh_size) == bth &&
+                   psn_in(packet + grh_size) == psn && (!global || has_usual_grh({packet, size}, *qp));
         }
 
         Qp* qp = nullptr;
@@ -87,15 +92,19 @@ public:
         uint64_t bth;  // Its first eight bytes.
     };
     // Recognises the next whole send of a QP that has just had one like it, which needs no other check.
+    template <bool global = false>
     [[nodiscard]] UsualSend match_usual(Bytes packet) const {
-        constexpr uint32_t headers = sizeof(Lrh) + sizeof(Bth);
+        constexpr uint32_t grh_size = global ? sizeof(Grh) : 0;
+        constexpr uint32_t headers = sizeof(Lrh) + grh_size + sizeof(Bth);
+        if (global && packet.size() < headers) return {};
         const auto lrh = load<uint64_t>(packet.data());
-        const auto bth = load<uint64_t>(packet.data() + sizeof(Lrh));
+        const auto bth = load<uint64_t>(packet.data() + sizeof(Lrh) + grh_size);
         const uint32_t size = packet.size() - headers - (bth >> (8 + Bth::pad_shift) & 3);
         Qp* qp = qps_[uint32_t(__builtin_bswap64(bth))];
-        if (qp == nullptr || (lrh & Qp::Usual::lrh_mask) != qp->usual_.lrh ||
+        if (qp == nullptr || (lrh & Qp::Usual::lrh_mask) != qp->usual_.lrh[global ? 1 : 0] ||
             (bth & Qp::Usual::bth_mask) != qp->usual_.bth ||
-            psn_in(packet.data()) != qp->responder_.expected() || size > qp->mtu()) [[unlikely]]
+            psn_in(packet.data() + grh_size) != qp->responder_.expected() || size > qp->mtu() ||
+            (global && !has_usual_grh(packet, *qp))) [[unlikely]]
             return {};
         return {qp, {packet.data() + headers, size}, std::bit_cast<Lrh>(lrh), bth};
     }
@@ -136,6 +145,16 @@ private:
     // Of a packet with no GRH.
     static Psn psn_in(const uint8_t* packet) {
         return Psn{__builtin_bswap32(load<uint32_t>(packet + sizeof(Lrh) + offsetof(Bth, ack_request)))};
+    }
+
+    static bool has_usual_grh(Bytes packet, const Qp& qp) {
+        const uint8_t* grh = packet.data() + sizeof(Lrh);
+        uint64_t differs =
+            (load<uint64_t>(grh) & Qp::Usual::grh_mask) ^ Qp::Usual::grh ^ length_in_grh(packet.size());
+        for (size_t at = 0; at < sizeof qp.usual_gids_; at += sizeof differs)
+            differs |= load<uint64_t>(grh + offsetof(Grh, sgid) + at) ^
+                       load<uint64_t>(&bytes_of(qp.usual_gids_)[at]);
+        return differs == 0;
     }
 
     void run_timers();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ipath/ipath_pmd/transport/packet_copy.hpp"
+#include "ipath/ipath_pmd/link/packet_copy.hpp"
 
 // Copies into a record ring. Its lines are still the reader's from the last lap, so each line that is copied
 // takes back one that will soon be needed.

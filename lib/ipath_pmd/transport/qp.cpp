@@ -90,10 +90,12 @@ bool Qp::is_from_peer(const PacketView& packet) const {
 }
 
 void Qp::expect_more_like(const PacketView& packet) {
-    if (packet.grh || !may_receive()) return;
+    if (!may_receive()) return;
     Bth bth = packet.bth;
     bth.opcode = opcode_of(service_, Operation::send_only);
-    usual_ = {load<uint64_t>(&packet.lrh) & Usual::lrh_mask, load<uint64_t>(&bth) & Usual::bth_mask};
+    usual_ = {.bth = load<uint64_t>(&bth) & Usual::bth_mask};
+    usual_.lrh[packet.grh ? 1 : 0] = load<uint64_t>(&packet.lrh) & Usual::lrh_mask;
+    if (packet.grh) usual_gids_ = {packet.grh->sgid, packet.grh->dgid};
 }
 
 void Qp::report(uint32_t events) { engine_.to_control_.ring(*this, events); }

@@ -100,8 +100,13 @@ private:
             std::bit_cast<uint64_t>(Lrh{0xff, 0x03, Lid{0xffff}, uint16_t{0}, Lid{0xffff}});
         static constexpr auto bth_mask =
             std::bit_cast<uint64_t>(std::array<uint8_t, 8>{0xff, 0x0f, 0xff, 0xff, 0, 0xff, 0xff, 0xff});
+        // The version, the length and the next header.
+        static constexpr auto grh_mask =
+            std::bit_cast<uint64_t>(std::array<uint8_t, 8>{0xf0, 0, 0, 0, 0xff, 0xff, 0xff, 0});
+        static constexpr auto grh =
+            std::bit_cast<uint64_t>(std::array<uint8_t, 8>{6 << 4, 0, 0, 0, 0, 0, Grh::next_is_bth, 0});
 
-        uint64_t lrh = ~lrh_mask;  // Matches nothing.
+        std::array<uint64_t, 2> lrh{~lrh_mask, ~lrh_mask};  // Without a GRH, and with. These match nothing.
         uint64_t bth = 0;
     };
 
@@ -127,6 +132,7 @@ private:
     Pkey pkey_{};
     Route route_;
     Gid remote_gid_{};
+    std::array<Gid, 2> usual_gids_{};  // As in the GRH, if usual_ has one.
     std::atomic<Qkey> qkey_{};
     std::atomic<unsigned> access_{0};
     std::atomic<uint8_t> rnr_timer_{0};

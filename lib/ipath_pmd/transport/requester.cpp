@@ -1,8 +1,8 @@
 #include "ipath/ipath_pmd/transport/requester.hpp"
 
+#include "ipath/ipath_pmd/link/packet_copy.hpp"
 #include "ipath/ipath_pmd/transport/engine.hpp"
 #include "ipath/ipath_pmd/transport/long_copy.hpp"
-#include "ipath/ipath_pmd/transport/packet_copy.hpp"
 #include "ipath/ipath_pmd/transport/soft_domain.hpp"
 #include "ipath/ipath_pmd/transport/usual_send.hpp"
 
@@ -152,8 +152,9 @@ bool Requester::send_fetch(RingWriter& ring, PostedWork& work) {
 }
 
 // Starts and sends a run of plain RC sends of one piece and one packet, and stops at anything else.
+template <bool global>
 [[gnu::noinline]] void Requester::send_usual(RingWriter& ring, uint32_t posted, uint32_t enough) {
-    const UsualSendWriter writer{qp_.route().headers};
+    const SendWriter<global> writer{qp_.route().headers};
     const Regions& regions = qp_.regions();
     const uint32_t mtu = qp_.mtu();
     const uint32_t first = next_;
@@ -161,28 +162,37 @@ bool Requester::send_fetch(RingWriter& ring, PostedWork& work) {
     const uint32_t index_to_psn = next_psn_ - first;
     uint32_t load = load_;
 
-    uint32_t index = first;
-    for (; index != end && load < enough; ++index) {
-        PostedWork& work = as_posted(queue_[index]);
-        const uint32_t length = work.length;
+    // Where a request's bytes are, or null if it is not of this kind.
+    const auto source_of = [&regions](PostedWork& work, uint32_t length) -> const uint8_t* {
         const unsigned kind = work.flags & ~SendWork::signalled;
-        const uint8_t* data = work.tail();
-        if (kind == SendWork::takes_receive && work.piece_count == 1) [[likely]] {
-            const ibv_sge& piece = work.pieces()[0];
-            if (!regions.allows(piece.lkey, piece.addr, length, 0)) break;
-            data = bytes_at(piece.addr);
-        } else if (kind != (SendWork::takes_receive | SendWork::is_inline)) {
-            break;
-        }
-        const uint32_t size = UsualSendWriter::packet_size(length);
-        uint8_t* record = length <= mtu ? ring.push(size) : nullptr;
-        if (record == nullptr) [[unlikely]]
-            break;
-        load += record_size(size);
-        work.end = index + index_to_psn + 1;
-        uint8_t* payload = writer.write(record, length, index + index_to_psn);
-        ipath::copy_payload(payload, data, length);
-        store(payload + length, uint32_t{0});  // The padding.
+        if (kind != SendWork::takes_receive || work.piece_count != 1) [[unlikely]]
+            return kind == (SendWork::takes_receive | SendWork::is_inline) ? work.tail() : nullptr;
+        const ibv_sge& piece = work.pieces()[0];
+        return regions.allows(piece.lkey, piece.addr, length, 0) ? bytes_at(piece.addr) : nullptr;
+    };
+
+    uint32_t index = first;
+    while (index != end && load < enough) {
+        // Requests of one length share all their headers but the PSN.
+        PostedWork* work = &as_posted(queue_[index]);
+        const uint32_t length = work->length;
+        const uint8_t* data = length <= mtu ? source_of(*work, length) : nullptr;
+        if (data == nullptr) break;
+        // Room that has been made is for this size alone, so the first must now be pushed.
+        const uint32_t size = SendWriter<global>::packet_size(length);
+        RingWriter::Batch batch{ring};
+        const uint32_t stop = index + batch.make_room(size, end - index);
+        if (stop == index) break;
+        do {
+            load += record_size(size);
+            work->end = index + index_to_psn + 1;
+            uint8_t* payload = writer.write(batch.push(size), length, index + index_to_psn);
+            ipath::copy_payload(payload, data, length);
+            store(payload + length, uint32_t{0});  // The padding.
+            if (++index == stop || load >= enough) break;
+            work = &as_posted(queue_[index]);
+            data = work->length == length ? source_of(*work, length) : nullptr;
+        } while (data != nullptr);
     }
     next_ = started_ = index;
     next_psn_ = index + index_to_psn;
@@ -205,9 +215,9 @@ Visit Requester::transmit(RingWriter* ring, uint32_t window) {
     const uint32_t load_before = load_;
     const uint32_t enough = std::min(window, load_ + bytes_per_visit);
     bool refused = ring == nullptr;  // RC then waits for a way, until its retries run out.
-    if (!refused && next_ == started_ && retains_ && completions_ != nullptr &&
-        !qp_.route().headers.is_global())
-        send_usual(*ring, posted, enough);
+    if (!refused && next_ == started_ && retains_ && completions_ != nullptr)
+        qp_.route().headers.is_global() ? send_usual<true>(*ring, posted, enough)
+                                        : send_usual<false>(*ring, posted, enough);
     while (!refused && next_ != posted && load_ < enough) {
         SendWork& work = queue_[next_];
         if (next_ == started_ && !start(work)) break;

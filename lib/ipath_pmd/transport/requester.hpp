@@ -62,6 +62,7 @@ public:
 
 private:
     // Sending, in requester.cpp.
+    template <bool global>
     void send_usual(RingWriter& ring, uint32_t posted, uint32_t enough);
     bool start(SendWork& work);
     bool send_data(RingWriter& ring, SendWork& work, uint32_t window);

@@ -1,7 +1,7 @@
 #include "ipath/ipath_pmd/transport/responder.hpp"
 
+#include "ipath/ipath_pmd/link/packet_copy.hpp"
 #include "ipath/ipath_pmd/transport/engine.hpp"
-#include "ipath/ipath_pmd/transport/packet_copy.hpp"
 
 namespace ipath {
 namespace {

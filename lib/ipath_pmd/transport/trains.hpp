@@ -1,9 +1,9 @@
 #pragma once
 
+#include "ipath/ipath_pmd/link/packet_copy.hpp"
 #include "ipath/ipath_pmd/link/record_ring.hpp"
 #include "ipath/ipath_pmd/port/datagram_channel.hpp"
 #include "ipath/ipath_pmd/transport/long_copy.hpp"
-#include "ipath/ipath_pmd/transport/packet_copy.hpp"
 
 // The inner loops of the mbuf channels, datagram and connected. Packets mostly come in trains of one size, so
 // each works out the first of a train, and asks of the rest only whether they are like it.

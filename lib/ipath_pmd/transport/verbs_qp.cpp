@@ -55,8 +55,7 @@ ibv_wc* VerbsQp::complete_receive(ibv_wc_status status, Lrh lrh) {
     holding_ = false;
     ibv_wc* entry = completion_in(*recv_cq_);
     if (entry == nullptr) return nullptr;
-    *entry = completion_for(held().id, lrh);
-    entry->status = status;
+    describe_receive(*entry, held().id, origin_of(lrh)).status = status;
     return entry;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ipath/ipath_pmd/link/packet_copy.hpp"
 #include "ipath/ipath_pmd/transport/engine.hpp"
-#include "ipath/ipath_pmd/transport/packet_copy.hpp"
 
 namespace ipath {
 
@@ -39,28 +39,44 @@ public:
 
     // Inside the gate.
 
-    // False if it has to go the long way.
-    [[nodiscard]] bool receive_usual(const Engine::UsualSend& send) {
+    // Takes `packet`, which matched as `send`, and the followers that repeat it, up to `most` in all. Says
+    // how many: none if it has to go the long way.
+    template <bool global>
+    [[nodiscard]] uint32_t receive_usual(const Engine::UsualSend& send, const uint8_t* packet,
+                                         Followers& followers, uint32_t most) {
         ReceiveQueue& queue = *receives_;
-        const uint32_t index = queue.done();
-        if (index == queue.posted()) return false;
-        const ReceiveWork& work = queue[index];
-        if (work.piece_count == 0) return false;
-        const ibv_sge piece = work.pieces()[0];
+        CompletionRing& completions = *recv_cq_;
+        const Regions& regions = queue.regions();
+        const uint32_t first = queue.done();
         const uint32_t size = send.payload.size();
-        if (size > piece.length ||
-            !queue.regions().allows(piece.lkey, piece.addr, size, IBV_ACCESS_LOCAL_WRITE))
-            return false;
-        ibv_wc* entry = recv_cq_->push();
-        if (entry == nullptr) return false;
+        const size_t headers = send.payload.data() - packet;
+        const Psn first_psn = responder().expected();
+        const Origin origin = origin_of(send.lrh);
+        most = std::min({most, queue.posted() - first, completions.room()});
 
-        *entry = completion_for(work.id, send.lrh);
-        entry->byte_len = size;
-        queue.pop_until(index + 1);
-        responder().accept_usual();
+        uint32_t count = 0;
+        const ReceiveWork* work = nullptr;
+        const auto finds_buffer = [&] {
+            if (count == most) return false;
+            work = &queue[first + count];
+            if (work->piece_count == 0) return false;
+            const ibv_sge& piece = work->pieces()[0];
+            return size <= piece.length &&
+                   regions.allows(piece.lkey, piece.addr, size, IBV_ACCESS_LOCAL_WRITE);
+        };
+        if (!finds_buffer()) return 0;
+        do {
+            describe_receive(*completions.push(), work->id, origin).byte_len = size;
+            copy_payload(bytes_at(work->pieces()[0].addr), packet + headers, size);
+            ++count;
+        } while (followers.take(packet, [&](const uint8_t* next) {
+            return send.is_repeated_by<global>(next, first_psn + count) && finds_buffer();
+        }));
+
+        queue.pop_until(first + count);
+        responder().accept_usual(count);
         if (srq_) watch_limit();
-        copy_payload(bytes_at(piece.addr), send.payload.data(), size);
-        return true;
+        return count;
     }
 
     // For a packet that the engine has admitted or accepted.
@@ -77,12 +93,20 @@ private:
     bool describe(const ibv_send_wr& request, PostedWork& work) const;
     bool add_pieces(const ibv_send_wr& request, PostedWork& work) const;
 
-    [[nodiscard]] ibv_wc completion_for(uint64_t id, Lrh lrh) const {
-        return {.wr_id = id,
-                .opcode = IBV_WC_RECV,
-                .qp_num = raw(qpn()),
-                .slid = raw(lrh.slid.get()),
-                .sl = lrh.sl()};
+    struct Origin {
+        Lid lid;
+        uint8_t sl;
+    };
+    static Origin origin_of(Lrh lrh) { return {lrh.slid.get(), lrh.sl()}; }
+    // In place, since copying an entry that has just been put together waits for each of its stores.
+    ibv_wc& describe_receive(ibv_wc& entry, uint64_t id, Origin origin) const {
+        entry = {};
+        entry.wr_id = id;
+        entry.opcode = IBV_WC_RECV;
+        entry.qp_num = raw(qpn());
+        entry.slid = raw(origin.lid);
+        entry.sl = origin.sl;
+        return entry;
     }
     [[nodiscard]] ReceiveWork& held() const { return *reinterpret_cast<ReceiveWork*>(held_.get()); }
     bool hold_receive();

@@ -73,14 +73,24 @@ private:
         engine_.end();
     }
 
-    void hear_requests() {
-        size_t budget = max_burst;
-        engine_.requests().drain([&](Bytes packet) {
-            const auto usual = engine_.match_usual(packet);
-            if (usual.qp == nullptr || !static_cast<VerbsQp*>(usual.qp)->receive_usual(usual)) [[unlikely]]
+    [[gnu::noinline]] void hear_requests() {
+        uint32_t budget = max_burst;
+        engine_.requests().drain([&](Bytes packet, Followers& followers) {
+            const uint32_t count = load<Lrh>(packet.data()).next() == NextHeader::grh
+                                       ? hear_usual<true>(packet, followers, budget)
+                                       : hear_usual<false>(packet, followers, budget);
+            if (count == 0) [[unlikely]]
                 hear_unusual(packet);
-            return --budget > 0 ? Verdict::more : Verdict::enough;
+            budget -= std::max(count, 1U);
+            return budget > 0 ? Verdict::more : Verdict::enough;
         });
+    }
+
+    template <bool global>
+    [[gnu::flatten]] uint32_t hear_usual(Bytes packet, Followers& followers, uint32_t most) {
+        const auto usual = engine_.match_usual<global>(packet);
+        if (usual.qp == nullptr) return 0;
+        return static_cast<VerbsQp*>(usual.qp)->receive_usual<global>(usual, packet.data(), followers, most);
     }
 
     [[gnu::noinline]] void hear_unusual(Bytes bytes) {

@@ -150,6 +150,7 @@ public:
           mask_{std::bit_ceil(capacity) - 1} {}
 
     [[nodiscard]] uint32_t size() const { return head_ - tail_; }
+    [[nodiscard]] uint32_t room() const { return capacity_ - std::min(capacity_, size()); }
     // Control may ask too.
     [[nodiscard]] bool has_overflowed() const { return overflowed_.load(std::memory_order_relaxed); }
 

@@ -2,8 +2,8 @@
 
 #include <list>
 
+#include "ipath/ipath_pmd/link/packet_copy.hpp"
 #include "ipath/ipath_pmd/port/connected_channel.hpp"
-#include "ipath/ipath_pmd/transport/packet_copy.hpp"
 #include "ipath/ipath_pmd/verbs/endpoints.hpp"
 
 // The connected channel of a real adapter.

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ipath/ipath_pmd/link/packet_copy.hpp"
 #include "ipath/ipath_pmd/port/datagram_channel.hpp"
-#include "ipath/ipath_pmd/transport/packet_copy.hpp"
 #include "ipath/ipath_pmd/verbs/pool_registry.hpp"
 #include "ipath/ipath_pmd/verbs/queues.hpp"
 

@@ -1,6 +1,6 @@
 #include "ipath/ipath_pmd/verbs/datagram_sender.hpp"
 
-#include "ipath/ipath_pmd/transport/packet_copy.hpp"
+#include "ipath/ipath_pmd/link/packet_copy.hpp"
 
 namespace ipath::verbs {
 namespace {

@@ -3,11 +3,6 @@
 #include <algorithm>
 
 #include <isa-l/crc.h>
-extern "C" {  // DPDK 22.11 leaves this out of the header.
-#include <generic/rte_vect.h>
-}
-
-#include "ipath/ipath_pmd/wire/crc_paths.hpp"
 
 namespace ipath {
 namespace {
@@ -42,51 +37,30 @@ uint16_t continue_vcrc(uint16_t crc, Bytes bytes) {
     return crc;
 }
 
-[[gnu::cold, gnu::noinline]] CrcPath widest_allowed() {
-    CrcPath widest{};
-    for (const CrcPath& path : crc_paths())
-        if (path.vector_bits <= rte_vect_get_max_simd_bitwidth()) widest = path;
-    return widest;
-}
-
-Crcs crcs_for(Bytes frame) {
-    // Chosen on first use, when EAL has read --force-max-simd-bitwidth.
-    static const auto compute = widest_allowed().compute;
-    return compute(frame.first(frame.size() - crcs_size));
-}
-
 // CRCs are linear, so a wrong ICRC under a right VCRC shows as a VCRC that is off by the CRC of the error.
-[[gnu::cold]] CrcCheck blame(Crcs found, Crcs due) {
-    const uint32_t error = found.icrc ^ due.icrc;
-    return (found.vcrc ^ due.vcrc) == continue_vcrc(0, bytes_of(error)) ? CrcCheck::bad_icrc
+[[gnu::cold]] CrcCheck blame(Crcs error) {
+    return vcrc_in(error) == continue_vcrc(0, bytes_of(icrc_in(error))) ? CrcCheck::bad_icrc
                                                                         : CrcCheck::bad_vcrc;
 }
 
 }  // namespace
 
-Crcs portable_crcs(Bytes packet) {
+Crcs PortableCrcs::compute(Bytes packet) {
     const uint32_t icrc = portable_icrc(packet);
-    return {icrc, uint16_t(~continue_vcrc(continue_vcrc(0xffff, packet), bytes_of(icrc)))};
+    return crcs_of(icrc, ~continue_vcrc(continue_vcrc(0xffff, packet), bytes_of(icrc)));
 }
 
-uint32_t portable_masked_icrc(Bytes bytes) { return crc32_gzip_refl(0, bytes.data(), bytes.size()); }
-
-uint32_t masked_icrc(Bytes bytes) {
-    static const auto compute = widest_allowed().compute_masked;
-    return compute(bytes);
+uint32_t PortableCrcs::continue_icrc(uint32_t so_far, Bytes part) {
+    const uint64_t head = load<uint64_t>(part.data()) | bth_variant_bits;
+    const uint32_t crc = crc32_gzip_refl(so_far, bytes_of(head).data(), sizeof head);
+    return crc32_gzip_refl(crc, part.data() + sizeof head, part.size() - sizeof head);
 }
 
-void add_crcs(MutableBytes frame) {
-    const Crcs crcs = crcs_for(frame);
-    store(frame.last(crcs_size).data(), crcs.icrc);
-    store(frame.last(vcrc_size).data(), crcs.vcrc);
-}
+void add_crcs(MutableBytes frame) { put_crcs(frame, chosen_crc_path().compute(packet_in(frame))); }
 
 CrcCheck check_crcs(Bytes frame) {
-    const Crcs due = crcs_for(frame);
-    const Crcs found{load<uint32_t>(frame.last(crcs_size).data()),
-                     load<uint16_t>(frame.last(vcrc_size).data())};
-    return found == due ? CrcCheck::good : blame(found, due);
+    const Crcs error{raw(crcs_in(frame)) ^ raw(chosen_crc_path().compute(packet_in(frame)))};
+    return error == Crcs{} ? CrcCheck::good : blame(error);
 }
 
 }  // namespace ipath

@@ -118,6 +118,22 @@ TEST_F(Cable, AFullRingHoldsMadsUpOnlyBriefly) {
     EXPECT_EQ(queues.receive(0).size() + queues.receive(1).size(), 1U);
 }
 
+TEST_F(Cable, AReaderThatIsOnlyTheBottleneckLosesNothing) {
+    const Packet frame = framed(to_qp(ip_qpn, ipv4, 0, 256));
+    const Instant start = loop.now();
+    while (loop.now() - start < 2 * DevicePump::longest_hold) {
+        // Each burst takes half of what the pump would bring, so the ring stays full and the device never
+        // empties.
+        for (int burst = 0; burst < 300; ++burst) {
+            while (!rte_ring_full(wire.towards(0))) inject(frame);
+            for (size_t queue = 0; queue < 2; ++queue) queues.receive(queue, max_burst / 2);
+        }
+        loop.run_for(5ms);
+    }
+    while (!queues.receive(0).empty() || !queues.receive(1).empty()) continue;
+    EXPECT_EQ(counter(*link, "rx_drop_queue_stalled"), 0U);
+}
+
 TEST_F(Cable, AnArpFloodDoesNotCrowdOutMads) {
     // Workers pump, and control gets no turn meanwhile.
     for (int count = 0; count < 2000; ++count) {
@@ -139,9 +155,11 @@ TEST_F(Cable, NamesEveryBadFrame) {
         frame[at] = value;
         return frame;
     };
+    Packet raw_packet = to_qp(ip_qpn, ipv4);
+    raw_packet[1] = raw(NextHeader::raw);
     const std::map<std::string, Packet> cases{{"other_ether_type", changed(12, 0x08)},
                                               {"bad_length", Packet{good.begin(), good.end() - 1}},
-                                              {"bad_header", changed(15, 0)},
+                                              {"bad_header", framed(raw_packet)},
                                               {"bad_vcrc", changed(500, 1)},
                                               {"no_such_qp", framed(to_qp(qpn_at(Lane{9}, 0), ipv4))}};
     for (const auto& [name, frame] : cases) {

@@ -9,6 +9,7 @@
 #include "ipath/stack/stack.hpp"
 
 #include "support/pool.hpp"
+#include "support/roce_packets.hpp"
 #include "unit/fabric/wire_pair.hpp"
 
 namespace ipath::test {
@@ -147,14 +148,11 @@ struct Roce : testing::Test {
     }
     // The same frame with other IB headers and the ICRC that goes with them.
     static Frame edited(const Frame& frame, const std::function<void(Grh&, Bth&)>& edit) {
-        Frame room(roce::headroom);
-        room.insert(room.end(), frame.begin() + ip_start, frame.end());
-        room.resize(room.size() + roce::tailroom);
-        const MutableBytes ib = roce::from_ip(MutableBytes{room}.subspan(roce::headroom)).value();
+        Frame ib = from_ip(Bytes{frame}.subspan(ip_start)).value();
         edit(*reinterpret_cast<Grh*>(&ib[sizeof(Lrh)]),
              *reinterpret_cast<Bth*>(&ib[sizeof(Lrh) + sizeof(Grh)]));
         Frame result = frame;
-        std::ranges::copy(roce::to_ip(ib, 0), &result[ip_start]);
+        std::ranges::copy(to_ip(ib), &result[ip_start]);
         return result;
     }
     uint64_t rise_of(const std::string& counter, const Frame& frame) {

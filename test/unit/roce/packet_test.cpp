@@ -2,46 +2,45 @@
 
 #include <set>
 
-#include "ipath/ipath_pmd/wire/crc_paths.hpp"
 #include "ipath/ipath_pmd/wire/packet.hpp"
 
 #include "support/captures.hpp"
+#include "support/roce_packets.hpp"
 
 namespace ipath::roce {
 namespace {
 
+using test::from_ip;
 using test::read_capture;
+using test::to_ip;
+using Packet = std::vector<uint8_t>;
 using RoceCaptures = test::CaptureTest;
 
-// A captured frame's IP packet, with no more room around it than from_ip() asks for.
-struct Received {
-    explicit Received(Bytes frame) : buffer(headroom) {
-        buffer.insert(buffer.end(), frame.begin() + sizeof(inet::EthernetHeader), frame.end());
-        buffer.resize(buffer.size() + tailroom);
-    }
-    MutableBytes packet() { return MutableBytes{buffer}.first(buffer.size() - tailroom).subspan(headroom); }
+Packet ip_in(Bytes frame) { return {frame.begin() + sizeof(inet::EthernetHeader), frame.end()}; }
 
-    std::vector<uint8_t> buffer;
-};
-
-Bytes without_crcs(Bytes frame) { return frame.first(frame.size() - crcs_size); }
+Packet empty_send(const char* address, uint32_t qpn, uint32_t psn) {
+    const Gid gid = gid_of(inet::IpAddress::parse(address));
+    const HeaderTemplate headers{{.global = GlobalRoute{gid, gid}, .dest_qp = Qpn{qpn}}};
+    Packet packet(headers.packet_size(0));
+    headers.stamp(packet.data(), opcode_of(Service::rc, Operation::send_only), Psn{psn}, 0);
+    return packet;
+}
 
 TEST_F(RoceCaptures, EveryFrameOfLinuxsParsesWithAMatchingIcrc) {
     size_t frames = 0;
     for (const std::string& name : test::captures_in("roce"))
         for (const auto& captured : read_capture(name)) {
-            Received received{captured.bytes};
-            const auto frame = from_ip(received.packet());
+            const auto frame = from_ip(ip_in(captured.bytes));
             ASSERT_TRUE(frame) << name << ": fault " << int(frame.error());
-            ASSERT_TRUE(parse_packet(without_crcs(*frame))) << name;
+            ASSERT_TRUE(parse_packet(*frame)) << name;
             ++frames;
         }
     EXPECT_EQ(frames, 604U);
 }
 
 TEST_F(RoceCaptures, AnAdaptersCongestionNotificationHasAMatchingIcrc) {
-    Received received{read_capture("public/roce-frames.pcap").at(0).bytes};  // The others are RoCEv1.
-    const auto frame = from_ip(received.packet());
+    // The others are RoCEv1.
+    const auto frame = from_ip(ip_in(read_capture("public/roce-frames.pcap").at(0).bytes));
     ASSERT_TRUE(frame);
     EXPECT_EQ(Opcode{(*frame)[sizeof(Lrh) + sizeof(Grh)]}, cnp_opcode);
 }
@@ -52,9 +51,9 @@ TEST_F(RoceCaptures, OnlyTheVariantFieldsMayChange) {
     constexpr size_t bth = udp + sizeof(UdpHeader);
     const std::set<size_t> variant{0, 1, 2, 3, 7, udp + 6, udp + 7, bth + 4};
     for (size_t byte = 0; byte < captured.size() - sizeof(inet::EthernetHeader); ++byte) {
-        Received received{captured};
-        received.packet()[byte] ^= 1;
-        EXPECT_EQ(from_ip(received.packet()).has_value(), variant.contains(byte)) << byte;
+        Packet packet = ip_in(captured);
+        packet[byte] ^= 1;
+        EXPECT_EQ(from_ip(packet).has_value(), variant.contains(byte)) << byte;
     }
 }
 
@@ -62,14 +61,13 @@ TEST_F(RoceCaptures, EveryTruncationIsRefused) {
     for (const char* name : {"roce/ud-v4.pcap", "roce/ud-v6.pcap"}) {
         const auto captured = read_capture(name).at(0).bytes;
         for (size_t size = sizeof(inet::EthernetHeader); size < captured.size(); ++size)
-            EXPECT_FALSE(from_ip(Received{Bytes{captured}.first(size)}.packet())) << size;
+            EXPECT_FALSE(from_ip(ip_in(Bytes{captured}.first(size)))) << size;
     }
 }
 
 TEST_F(RoceCaptures, OurIpv6HeaderIsLinuxs) {
     const auto captured = read_capture("roce/ud-v6.pcap").at(0).bytes;
-    Received received{captured};
-    const MutableBytes ours = to_ip(from_ip(received.packet()).value(), 0);
+    const Packet ours = to_ip(from_ip(ip_in(captured)).value());
     const Bytes theirs = Bytes{captured}.subspan(sizeof(inet::EthernetHeader));
     ASSERT_EQ(ours.size(), theirs.size());
     constexpr size_t source_port = sizeof(inet::Ipv6Header);
@@ -78,23 +76,35 @@ TEST_F(RoceCaptures, OurIpv6HeaderIsLinuxs) {
     EXPECT_TRUE(from_ip(ours));
 }
 
-TEST(RoceIcrc, EveryPathAgreesWithThePortableOne) {
-    std::vector<uint8_t> bytes(round_up(max_packet_size, 8));
-    for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = uint8_t(i * 131 + i / 7);
-    for (const CrcPath& path : crc_paths())
-        for (size_t size = 20; size <= bytes.size(); size += 4)
-            ASSERT_EQ(path.compute_masked(Bytes{bytes}.first(size)),
-                      portable_masked_icrc(Bytes{bytes}.first(size)))
-                << path.name << " " << size;
+TEST(RoceTranslations, FitOnlyPacketsWithTheSameHeaders) {
+    for (const char* address : {"198.18.0.1", "2001:db8::1"}) {
+        const Packet packet = empty_send(address, 100, 0);
+        const Outbound outbound{packet, 0};
+        EXPECT_FALSE(Outbound{}.fits(packet));
+        EXPECT_TRUE(outbound.fits(empty_send(address, 100, 1)));
+        EXPECT_FALSE(outbound.fits(empty_send(address, 101, 0)));
+        for (size_t byte = 0; byte < sizeof(IbHeaders); ++byte) {
+            Packet other = packet;
+            other[byte] ^= 1;
+            EXPECT_FALSE(outbound.fits(other)) << byte;
+        }
+
+        const Packet ip = to_ip(packet);
+        const Inbound inbound = Inbound::of(ip).value();
+        EXPECT_FALSE(Inbound{}.fits(ip));
+        EXPECT_FALSE(inbound.fits(Bytes{ip}.first(ip.size() - 1)));
+        for (size_t byte = 0; byte < ip.size(); ++byte) {
+            Packet other = ip;
+            other[byte] ^= 1;
+            EXPECT_EQ(inbound.fits(other), byte >= ip.size() - sizeof(Bth) - icrc_size) << byte;
+        }
+    }
 }
 
 TEST(RoceSourcePorts, SpreadConnectionsAndKeepEachOnOnePath) {
     const auto source_port = [](uint32_t qpn, uint32_t psn) {
-        const Gid gid = gid_of(inet::IpAddress::parse("198.18.0.1"));
-        const HeaderTemplate headers{{.global = GlobalRoute{gid, gid}, .dest_qp = Qpn{qpn}}};
-        std::vector<uint8_t> frame(headers.packet_size(0) + crcs_size);
-        headers.stamp(frame.data(), opcode_of(Service::rc, Operation::send_only), Psn{psn}, 0);
-        return load<UdpHeader>(&to_ip(frame, 0)[sizeof(inet::Ipv4Header)]).source_port.get();
+        return load<UdpHeader>(&to_ip(empty_send("198.18.0.1", qpn, psn))[sizeof(inet::Ipv4Header)])
+            .source_port.get();
     };
     std::set<uint16_t> ports;
     for (uint32_t qpn = 100; qpn < 356; ++qpn) {

@@ -175,6 +175,31 @@ TEST_F(BadPeer, WrongPkeySourceServiceOrQpIsACountedDrop) {
     EXPECT_EQ(b.qp->state(), IBV_QPS_RTS);
 }
 
+TEST_F(BadPeer, WrongGrhIsACountedDropAfterAGoodOne) {
+    global = true;
+    start_again();
+    header.global = GlobalRoute{a.port.attributes().gids.front(), b.port.attributes().gids.front()};
+    for (uint64_t id = 1; id <= 3; ++id) b.receive(id, start, 8);
+    inject(send_only, {}, 8);
+    inject(send_only, {}, 8);
+    const auto good = make(opcode_of(Service::rc, send_only), {}, 8);
+    for (const auto& [byte, name] : std::map<size_t, std::string>{{0, "rx_drop_bad_header"},
+                                                                  {5, "rx_drop_bad_length"},
+                                                                  {6, "rx_drop_bad_header"},
+                                                                  {8, "rx_drop_wrong_source"},
+                                                                  {23, "rx_drop_wrong_source"},
+                                                                  {24, "rx_drop_wrong_gid"},
+                                                                  {39, "rx_drop_wrong_gid"}}) {
+        const uint64_t before = b.count(name);
+        auto spoiled = good;
+        spoiled[sizeof(Lrh) + byte] ^= 0x10;
+        cable.link_b.inject(spoiled);
+        settle();
+        EXPECT_EQ(b.count(name), before + 1) << byte;
+    }
+    EXPECT_EQ(b.outcomes(), (Outcomes{{1, IBV_WC_SUCCESS}, {2, IBV_WC_SUCCESS}}));
+}
+
 TEST_F(BadPeer, ResponseThatDoesNotFitTheRequestIsRefused) {
     cable.link_b.faults.loss = 1;
     b.post(a.target(IBV_WR_RDMA_READ, 0, 1), {b.piece(start + size - 8, 8)});

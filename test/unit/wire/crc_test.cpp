@@ -35,7 +35,7 @@ Crcs reference_crcs(Packet packet) {
     }
     const uint32_t icrc = bitwise_crc(masked, 0xedb8'8320, 0xffff'ffff);
     for (int shift = 0; shift < 32; shift += 8) packet.push_back(uint8_t(icrc >> shift));
-    return {icrc, uint16_t(bitwise_crc(packet, 0xd008, 0xffff))};
+    return crcs_of(icrc, bitwise_crc(packet, 0xd008, 0xffff));
 }
 
 Packet random_packet(size_t size, NextHeader next) {
@@ -55,6 +55,36 @@ TEST_P(CrcsOfPackets, AgreeWithTheReferenceOnEveryPathAtEveryLength) {
         const Crcs expected = reference_crcs(packet);
         for (const CrcPath& path : crc_paths())
             ASSERT_EQ(path.compute(packet), expected) << path.name << ", " << size << " bytes";
+    }
+}
+
+// A packet with no variant bit set has a short cut.
+TEST_P(CrcsOfPackets, AgreeWithTheReferenceWithNoHeaderBitSetOrAnyOne) {
+    constexpr size_t headers = sizeof(Lrh) + sizeof(Grh) + sizeof(Bth);
+    for (const size_t size : {headers, 84UL, 1520UL})
+        for (size_t bit = 0; bit <= headers * 8; ++bit) {
+            Packet packet = random_packet(size, GetParam());
+            std::fill_n(packet.begin(), headers, 0);
+            packet[1] = raw(GetParam());
+            if (bit < headers * 8) packet[bit / 8] ^= 1 << bit % 8;
+            const Crcs expected = reference_crcs(packet);
+            for (const CrcPath& path : crc_paths())
+                ASSERT_EQ(path.compute(packet), expected) << path.name << ", bit " << bit << " of " << size;
+        }
+}
+
+TEST(IcrcsInParts, AgreeWithTheReferenceOnEveryPathAtEveryLength) {
+    constexpr size_t first = 36;
+    for (size_t size = first + 8; size < first + max_packet_size + 32; ++size) {
+        const Packet bytes = random_packet(size, NextHeader::bth);
+        Packet masked = bytes;
+        masked[4] = masked[first + 4] = 0xff;
+        const uint32_t expected = bitwise_crc(masked, 0xedb8'8320, 0xffff'ffff);
+        for (const CrcPath& path : crc_paths())
+            ASSERT_EQ(path.continue_icrc(path.continue_icrc(0, Bytes{bytes}.first(first)),
+                                         Bytes{bytes}.subspan(first)),
+                      expected)
+                << path.name << ", " << size << " bytes";
     }
 }
 
