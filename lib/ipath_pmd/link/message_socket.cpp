@@ -74,8 +74,10 @@ void MessageSocket::service() {
         if (size < 0 && errno == EAGAIN) return;
         // A reset only says that the peer left some of ours unread. What it sent is still there.
         if (size < 0 && errno == ECONNRESET) continue;
+        // An empty message reads as the end, but may have brought a descriptor.
+        const FileDescriptor attached = size < 0 ? FileDescriptor{} : envelope.detach();
         if (size <= 0) return events->closed();
-        events->received(Bytes{message}.first(size), envelope.detach());
+        events->received(Bytes{message}.first(size), attached);
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -203,6 +204,20 @@ TEST_F(Shm, DefaultGuidsDifferBetweenEndsAndSurviveARestart) {
     first = {};
     EXPECT_EQ(ShmSeat::take(path, "testpmd").guid, before);
     EXPECT_NE(ShmSeat::take(folder / "other", "testpmd").guid, before);
+}
+
+TEST_F(Shm, ADescriptorThatComesWithAnEmptyMessageIsClosed) {
+    std::array<int, 2> sockets{};
+    std::array<int, 2> pipe_ends{};
+    ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets.data()), 0);
+    ASSERT_EQ(pipe2(pipe_ends.data(), O_NONBLOCK), 0);
+    const FileDescriptor reader{pipe_ends[0]};
+    const End end{loop, {path, Guid{1}}, FileDescriptor{sockets[0]}};
+    MessageSocket peer{loop, FileDescriptor{sockets[1]}, {[](Bytes, const FileDescriptor&) {}, [] {}}};
+    peer.send({}, FileDescriptor{pipe_ends[1]});
+    loop.turn({});
+    char byte = 0;
+    EXPECT_EQ(read(reader.get(), &byte, 1), 0) << "the pipe still has a writer";
 }
 
 TEST(RingBundle, MemoryThatCouldShrinkOrIsTooSmallIsRefused) {
