@@ -98,6 +98,16 @@ void check(rte_mbuf* frame, uint64_t offloads) {
         left_out || packet.transport_sum() == 0 ? RTE_MBUF_F_RX_L4_CKSUM_GOOD : RTE_MBUF_F_RX_L4_CKSUM_BAD;
 }
 
+// The same frame with its headers in a direct mbuf, or null if the pool is empty.
+Owned<rte_mbuf> with_direct_headers(rte_mbuf* frame, uint32_t headers, rte_mempool* pool) {
+    Owned<rte_mbuf> front{rte_pktmbuf_copy(frame, pool, 0, headers)};
+    Owned<rte_mbuf> rest{rte_pktmbuf_clone(frame, pool)};
+    if (!front || !rest) return nullptr;
+    rte_pktmbuf_adj(rest.get(), headers);
+    rte_pktmbuf_chain(front.get(), rest.release());
+    return front;
+}
+
 }  // namespace
 
 void apply_rx_offloads(Burst frames, uint64_t offloads) {
@@ -141,11 +151,17 @@ Segmenter::Outcome Segmenter::cut(rte_mbuf* frame) {
         frame->l2_len != frame_header || frame->l3_len > max_ip_header || frame->l4_len > max_ip_header)
         return Outcome::impossible;
 
+    // rte_gso gives its own mbufs the frame's flags, even those that say that the buffer is somebody else's.
+    Owned<rte_mbuf> stand_in;
+    if (!RTE_MBUF_DIRECT(frame) && !(stand_in = with_direct_headers(frame, headers, pool_)))
+        return Outcome::no_mbufs;
+
     const rte_gso_ctx context{.direct_pool = pool_,
                               .indirect_pool = pool_,
                               .gso_types = RTE_ETH_TX_OFFLOAD_TCP_TSO,
                               .gso_size = uint16_t(size)};
-    const int count = rte_gso_segment(frame, &context, segments_.data(), segments_.size());
+    const int count =
+        rte_gso_segment(stand_in ? stand_in.get() : frame, &context, segments_.data(), segments_.size());
     if (count <= 0) return count == -ENOMEM ? Outcome::no_mbufs : Outcome::impossible;
 
     rte_pktmbuf_free(frame);  // The pieces hold references to it.

@@ -1,3 +1,5 @@
+#include "ipath/ipoib/ethdev/offloads.hpp"
+
 #include <rte_gro.h>
 #include <rte_tcp.h>
 
@@ -59,6 +61,22 @@ TEST_F(Ethdev, SegmentsTcpThatGroPutsTogetherAgain) {
     ASSERT_EQ(rte_gro_reassemble_burst(segments.data(), segments.size(), &gro), 1);
     const Packet whole = test::contents(Owned<rte_mbuf>{segments[0]}.get());
     EXPECT_EQ(Packet(whole.begin() + 54, whole.end()), data);
+}
+
+TEST_F(Ethdev, CutsACloneIntoPiecesThatOwnTheirHeaders) {
+    plug();
+    const auto pool = Segmenter::make_pool(SOCKET_ID_ANY);
+    const Owned<rte_mbuf> original{large_segment(*a, Packet(3000, 7), 1000)};
+    Segmenter segmenter{pool.get()};
+    ASSERT_EQ(segmenter.cut(rte_pktmbuf_clone(original.get(), original->pool)), Segmenter::Outcome::done);
+    for (const rte_mbuf* piece : segmenter.pending()) {
+        EXPECT_TRUE(RTE_MBUF_DIRECT(piece));
+        const Packet bytes = test::contents(piece);
+        EXPECT_EQ(Packet(bytes.begin() + 54, bytes.end()), Packet(1000, 7));
+    }
+    EXPECT_EQ(segmenter.discard(), 3U);
+    EXPECT_EQ(rte_mbuf_refcnt_read(original.get()), 1);
+    EXPECT_TRUE(rte_mempool_full(pool.get()));
 }
 
 TEST_F(Ethdev, LosesNoSegmentToAFullLink) {
