@@ -6,6 +6,7 @@
 #include <infiniband/umad_cm.h>
 
 #include "ipath/core/error.hpp"
+#include "ipath/rdmacm/rate.hpp"
 
 namespace rdmacm::ib_cm {
 namespace {
@@ -54,7 +55,7 @@ Path read_path(const cm::Req& req, const cm::ReqPath& theirs, const MadAddress& 
     const Lid dlid = theirs.local_lid.get();
     Path path{.address = {.dlid = dlid == Lid::permissive ? from.lid : dlid,
                           .sl = uint8_t(theirs.sl_subnet_local >> 4),
-                          .rate = ibv_rate(theirs.flow_label_rate.get() & 0x1f)},
+                          .rate = rate_of(theirs.flow_label_rate.get() & 0x3f)},
               .sgid = theirs.remote_gid,
               .dgid = theirs.local_gid,
               .slid = theirs.remote_lid.get(),

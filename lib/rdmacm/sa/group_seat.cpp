@@ -1,5 +1,7 @@
 #include "ipath/rdmacm/sa/group_seat.hpp"
 
+#include "ipath/rdmacm/rate.hpp"
+
 namespace rdmacm::sa {
 namespace {
 
@@ -38,7 +40,7 @@ tl::expected<Group, SaError> to_group(const McMemberRecord& record, const Gid& p
     return Group{.mgid = record.mgid,
                  .address = {.dlid = record.mlid.get(),
                              .sl = record.sl(),
-                             .rate = ibv_rate(record.rate.value()),
+                             .rate = rate_of(record.rate.value()),
                              .global = GlobalRoute{port_gid, record.mgid, record.flow_label(),
                                                    record.traffic_class, record.hop_limit}},
                  .qkey = record.qkey.get(),

@@ -1,5 +1,6 @@
 #include "ipath/rdmacm/sa/paths.hpp"
 
+#include "ipath/rdmacm/rate.hpp"
 #include "ipath/rdmacm/sa/listeners.hpp"
 
 namespace rdmacm::sa {
@@ -31,7 +32,7 @@ tl::expected<Path, SaError> to_path(const PathRecord& record, uint8_t lmc) {
     Path path{.address = {.dlid = dlid,
                           .sl = record.sl(),
                           .source_path_bits = uint8_t(raw(record.slid.get()) & ((1U << lmc) - 1)),
-                          .rate = ibv_rate(record.rate.value())},
+                          .rate = rate_of(record.rate.value())},
               .sgid = record.sgid,
               .dgid = record.dgid,
               .slid = record.slid.get(),

@@ -162,6 +162,21 @@ TEST_F(ScriptedSa, WaitsOutABusySaAndPassesARefusalOn) {
     EXPECT_EQ(to_string(paths.at(0).error()), "SA status 0x0300 (no records)");
 }
 
+TEST_F(ScriptedSa, ARateThatHasNoMeaningSetsNoLimit) {
+    script = [](const Mad& request) {
+        Mad response = oblige(request).value();
+        const bool is_path = request.header.attribute.get() == PathRecord::id;
+        const size_t offset = is_path ? offsetof(PathRecord, rate) : offsetof(McMemberRecord, rate);
+        response.as<SaMad>().data[offset] = Selected::exactly(32 + IBV_RATE_2_5_GBPS).byte;
+        return response;
+    };
+    const auto query = client->find_path(to(7), paths.listen());
+    const auto membership = client->join(broadcast(), groups.listen());
+    loop.run_for(100ms);
+    EXPECT_EQ(paths.at(0).value().address.rate, IBV_RATE_MAX);
+    EXPECT_EQ(groups.at(0).value().address.rate, IBV_RATE_MAX);
+}
+
 TEST_F(ScriptedSa, ResolvesAThousandPathsAtOnceThoughATenthOfQueriesAreLost) {
     std::mt19937 random{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same losses every run.
     std::set<uint64_t> unanswered;
