@@ -1,10 +1,12 @@
 """Who is in the soak, and the flows among them. Those marked * live through the whole run.
 
-    a2* a3* a4 a5   OpenSM                b2* b3 b4                          c2
-      |  |   |  |     |                    |  |  |                            |
-     ---- switch-a ------- router-1* ---- switch-b*, with its own SM          |
-                               |                                              |
-                               +------------ Ethernet ------------ router-2 --+
+  a2* a3* a4 a5 OpenSM            b2* b3
+   |   |  |  |   |                 |  |
+   +-- switch-a -+-- router-1* -- switch-b*
+                        | Ethernet
+               c2 -- router-2 -- switch-d -- d2, d3
+
+Subnets b, c and d have the embedded subnet manager.
 """
 
 import json
@@ -23,7 +25,7 @@ from harness.paths import built
 from harness.soak.growth import gauge
 from harness.soak.members import Fault, Gateway, Member, Peer
 
-A, B, C, ETHERNET = range(4)
+A, B, C, D, ETHERNET = range(5)
 GROUPS = ["239.1.2.3", "ff02::1234:5678"]
 SMALL = 128
 DATAGRAM_MTU = 2044
@@ -55,7 +57,7 @@ class Host:
     def flows_to(self, other: "Host") -> list[str]:
         """Each is "SOURCE DESTINATION LONGEST"."""
         mtu = 65520 if self.mode == other.mode == "connected" else DATAGRAM_MTU
-        if (self.subnet == C) != (other.subnet == C):
+        if (self.subnet in (A, B)) != (other.subnet in (A, B)):
             mtu = 1500
         pairs = zip(self.addresses, other.addresses)
         return [f"{source} {destination} {size}" for source, destination in pairs for size in (SMALL, mtu)]
@@ -71,8 +73,9 @@ HOSTS = [
     Host(A, 5, "datagram", in_groups=False, crc="on"),
     Host(B, 2, "connected", queues=2, mortal=False),
     Host(B, 3, "connected", in_groups=False),
-    Host(B, 4, "datagram"),
     Host(C, 2, "connected"),
+    Host(D, 2, "datagram"),
+    Host(D, 3, "connected"),
 ]
 
 
@@ -89,7 +92,7 @@ def peer(host: Host, hosts: list[Host], link: str) -> Peer:
     if host.in_groups:
         words += [f"join {group}" for group in GROUPS]
         expected += [flow for other in others if other.subnet == host.subnet for flow in other.group_flows()]
-    name = f"{'abc'[host.subnet]}{host.number}"
+    name = f"{'abcd'[host.subnet]}{host.number}"
     ip, gateway = prefixes(host.subnet, host.number), addresses(host.subnet, 1)
     vdev = ipoib(link, ip=ip, gateway=gateway, mode=host.mode, crc=host.crc)
 
@@ -119,7 +122,7 @@ def gateway(number: int, links: dict[int, str], mortal: bool, **settings: Any) -
     )
     routes = "".join(
         table("route", to=prefix, via=via)
-        for subnet in sorted({A, B, C} - set(links))
+        for subnet in sorted({A, B, C, D} - set(links))
         for prefix, via in zip(prefixes(subnet, 0), addresses(ETHERNET, 3 - number))
     )
     rest = "[workers]\nidle_sleep_us = 1000\n"
@@ -137,7 +140,7 @@ def gateway(number: int, links: dict[int, str], mortal: bool, **settings: Any) -
 
 def build(lab: Lab) -> tuple[list[Member[Any]], dict[str, Fault]]:
     """The members, not yet started, and the faults of the wire."""
-    links = {subnet: lab.shm_link() for subnet in (A, B, C)}
+    links = {subnet: lab.shm_link() for subnet in (A, B, C, D)}
     left, right = Namespace(lab, "left"), Namespace(lab, "right")
     left.run(f"ip link add wire type veth peer wire netns {right.name}")
     for side in left, right:
@@ -154,8 +157,9 @@ def build(lab: Lab) -> tuple[list[Member[Any]], dict[str, Fault]]:
     members: list[Member[Any]] = [
         Member("switch-a", partial(Fabric, link=links[A], sm=False, core=0), mortal=True),
         Member("switch-b", partial(Fabric, link=links[B], core=1, eal=gauge(lab)), mortal=False),
+        Member("switch-d", partial(Fabric, link=links[D], lcores=1), mortal=True),
         gateway(1, {A: links[A], B: links[B]}, mortal=False, namespace=left, eal=gauge(lab)),
-        gateway(2, {C: links[C]}, mortal=True, namespace=right),
+        gateway(2, {C: links[C], D: links[D]}, mortal=True, namespace=right),
         *(peer(host, HOSTS, links[host.subnet]) for host in HOSTS),
         Member("opensm", opensm, mortal=True),
     ]

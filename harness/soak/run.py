@@ -74,20 +74,28 @@ class Soak:
     def _note(self, line: str) -> None:
         print(f"{time.monotonic():.2f} {line}", file=self._journal)
 
+    def _check_members(self) -> None:
+        for member in self.members:
+            member.check()
+
     def _await(self, complaints: Callable[[], list[str]], what: str, patience: float) -> None:
         """Watches the members until there is no complaint."""
-        deadline = time.monotonic() + patience
+        began = noted = time.monotonic()
         while True:
-            for member in self.members:
-                member.check()
+            self._check_members()
             if not (left := complaints()):
                 return
-            if time.monotonic() > deadline:
+            if time.monotonic() > began + patience:
                 raise Failure(f"{what} after {patience:g} s:\n  " + "\n  ".join(left))
+            if time.monotonic() > noted + 2:
+                noted = time.monotonic()
+                self._note(f"{what}: {', '.join(left)}")
             time.sleep(0.05)
 
     def _sleep_until(self, moment: float) -> None:
-        self._await(lambda: ["early"] * (time.monotonic() < moment), "time stands still", math.inf)
+        while (left := moment - time.monotonic()) > 0:
+            self._check_members()
+            time.sleep(min(left, 0.05))
 
     def await_flows(self) -> float:
         """Returns how long they took to resume."""

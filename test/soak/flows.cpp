@@ -15,7 +15,7 @@ using namespace ipath;
 using namespace ipath::inet;
 
 constexpr size_t ip_at = sizeof(EthernetHeader);
-constexpr uint64_t long_run = 16;
+constexpr uint64_t long_run = 8;
 
 size_t udp_at(bool v4) { return ip_at + (v4 ? sizeof(Ipv4Header) : sizeof(Ipv6Header)); }
 

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <functional>
 #include <iostream>
+#include <numeric>
 #include <random>
 #include <thread>
 
@@ -82,7 +83,7 @@ public:
             if (is_due(send_period)) {
                 for (std::string line; std::cin.rdbuf()->in_avail() > 0 && std::getline(std::cin, line);)
                     commands_.at(line)();
-                for (size_t flow = 0; started_ && flow < plan_.flows.size(); ++flow) send_train(flow);
+                if (started_) send();
             }
             if (is_due(report_period)) say("report: " + verifier_.report());
             before = time;
@@ -136,6 +137,14 @@ private:
         if (const std::string fault = verifier_.judge(frame_); !fault.empty()) say("fault: " + fault);
     }
 
+    // In a new order each time, or a full queue would always cost the same flows their packets.
+    void send() {
+        std::vector<size_t> order(plan_.flows.size());
+        std::iota(order.begin(), order.end(), 0);
+        std::shuffle(order.begin(), order.end(), random_);
+        for (const size_t flow : order) send_train(flow);
+    }
+
     // What the port does not take is lost, like all else that a fault may cost.
     void send_train(size_t index) {
         const Flow& flow = plan_.flows[index];
@@ -144,15 +153,15 @@ private:
             const size_t any_size = shortest_packet + random_() % (flow.longest - shortest_packet);
             write_frame(frame_, flow, {sequences_[index]++, now()},
                         random_() % 8 == 0 ? flow.longest : any_size);
-            if (spoil_) std::exchange(spoil_, {})(index);
+            if (spoil_) std::exchange(spoil_, {})();
             if (auto packet = make_packet(pool_.get(), frame_)) train.push_back(packet.release());
         }
         const uint16_t taken = rte_eth_tx_burst(port, index % plan_.queues, train.data(), train.size());
         for (rte_mbuf* refused : std::span{train}.subspan(taken)) rte_pktmbuf_free(refused);
     }
 
-    void misdeliver(size_t index) {
-        Flow flow = plan_.flows[index];
+    void misdeliver() {
+        Flow flow = plan_.flows.at(0);
         flow.destination.bytes.back() ^= 0x80;
         write_frame(frame_, flow, {}, shortest_packet);
         std::fill_n(frame_.begin(), RTE_ETHER_ADDR_LEN, 0xff);
@@ -167,7 +176,7 @@ private:
     std::minstd_rand random_{uint32_t(now())};
     std::vector<uint8_t> frame_;
     std::vector<std::vector<uint8_t>> hoard_;
-    std::function<void(size_t flow)> spoil_;
+    std::function<void()> spoil_;
     size_t pace_ = 1;
     bool plugged_ = true;
     bool started_ = false;
@@ -181,9 +190,9 @@ private:
         {"send", [this] { pace_ = 1; }},
         {"flood", [this] { pace_ = 32; }},
         // These show that the checks can fail.
-        {"corrupt", [this] { spoil_ = [this](size_t) { frame_.back() ^= 1; }; }},
+        {"corrupt", [this] { spoil_ = [this] { frame_.back() ^= 1; }; }},
         {"duplicate", [this] { --sequences_.at(0); }},
-        {"misdeliver", [this] { spoil_ = [this](size_t flow) { misdeliver(flow); }; }},
+        {"misdeliver", [this] { spoil_ = [this] { misdeliver(); }; }},
         {"crash", [] { std::raise(SIGKILL); }},
         {"leak heap", [this] { hoard_.emplace_back(leak_size, 1); }},
         {"leak DPDK_heap", [] { std::ignore = rte_malloc(nullptr, leak_size, 0); }},
