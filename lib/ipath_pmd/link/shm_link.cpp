@@ -67,12 +67,14 @@ std::optional<Guid> ShmLink::adapter_peer() const {
 }
 
 void ShmLink::tend() {
-    if (listener_ || !socket_) tender_.start(tend_interval);
+    if (peer_ && peer_->is_switch) return;
+    tender_.start(tend_interval);
     try {
-        if (listener_ && !listener_->holds_path()) {
-            listener_.reset();
-            if (has_switch(options_.path)) return hang_up("a switch has taken " + options_.path + " over");
-        }
+        if (listener_ && !listener_->holds_path()) listener_.reset();
+        // Both ends keep looking: the switch that took the socket away may have gone again, and come back
+        // later.
+        if (peer_ && has_switch(options_.path))
+            return hang_up("a switch has taken " + options_.path + " over");
         if (!socket_ && !listener_) find_peer();
     } catch (const SetupError& error) {
         why_down_ = error.what();

@@ -180,6 +180,20 @@ TEST_F(Shm, ASwitchTakesOverFromAdaptersWhichThenWaitForItsReturn) {
     }
 }
 
+TEST_F(Shm, APairThatMissedASwitchsShortLifeJoinsItsNext) {
+    const auto a = start(1);
+    const auto b = start(2);
+    ShmListener::open(loop, path, [](FileDescriptor) {}).reset();
+    loop.run_for(500ms);
+    EXPECT_EQ(a->link.adapter_peer(), Guid{2});
+
+    std::vector<FileDescriptor> arrivals;
+    const auto listener =
+        ShmListener::open(loop, path, [&](FileDescriptor socket) { arrivals.push_back(std::move(socket)); });
+    loop.run_for(500ms);
+    EXPECT_EQ(arrivals.size(), 2U);
+}
+
 TEST_F(Shm, ADeadSocketIsReplacedButALiveOneOrAFileIsLeftAlone) {
     FileDescriptor foreign = bind_foreign();
     listen(foreign.get(), 1);
