@@ -9,6 +9,7 @@ namespace {
 
 // Those on ports, and those that have yet to say who they are.
 constexpr size_t max_connections = 2 * size_t{last_switch_port};
+constexpr Duration path_check_interval = 1s;
 
 }  // namespace
 
@@ -21,6 +22,20 @@ PatchPanel::PatchPanel(Switch& owner, const std::string& path)
     if (!listener_)
         throw SetupError{"another process already listens at " + path, "stop it, or name another path",
                          EADDRINUSE};
+    keeper_.start(path_check_interval);
+}
+
+// An adapter that started at the same moment as we did can replace our socket, and a cleaner can remove it.
+void PatchPanel::keep_path() {
+    keeper_.start(path_check_interval);
+    if (listener_ && listener_->holds_path()) return;
+    if (listener_) log::warning("the socket {} has been removed or replaced; making it again", path_);
+    listener_.reset();
+    try {
+        listener_ = ShmListener::open(loop_, path_, std::bind_front(&PatchPanel::accept, this));
+    } catch (const SetupError& error) {
+        if (std::exchange(last_refusal_, error.what()) != error.what()) log::warning("{}", error.what());
+    }
 }
 
 PatchPanel::~PatchPanel() {

@@ -34,6 +34,7 @@ private:
         Instant vacated{};
     };
 
+    void keep_path();
     void accept(FileDescriptor socket);
     void start(Connection& connection, void (PatchPanel::*changed)(Connection&));
     void cable_changed(Connection& connection);
@@ -50,6 +51,7 @@ private:
     std::list<Connection> connections_;
     std::list<Connection> closed_;  // A link cannot be destroyed from its own event.
     Timer sweeper_;
+    Timer keeper_{loop_, [this] { keep_path(); }};
     std::unique_ptr<ShmListener> listener_;
 };
 

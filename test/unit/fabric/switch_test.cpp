@@ -216,6 +216,14 @@ TEST_F(SwitchTest, AFrozenPortStallsNobodyForLongAndRecovers) {
     EXPECT_EQ(b->queues.receive().size(), 1U);
 }
 
+TEST_F(SwitchTest, MakesItsSocketAgainIfThatIsRemoved) {
+    ASSERT_EQ(unlink(path.c_str()), 0);
+    const Peer late{loop, path, 77};
+    EXPECT_FALSE(late.link.is_up());
+    loop.run_for(2s);
+    EXPECT_TRUE(late.link.is_up() && a->link.is_up());
+}
+
 TEST_F(SwitchTest, TrapsALinkChangeUntilRepressed) {
     change<SwitchInfo>(
         0, [](SwitchInfo& info) { info.life_time_state_change |= SwitchInfo::port_state_change_bit; });
