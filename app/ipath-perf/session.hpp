@@ -58,7 +58,7 @@ private:
     ibv_sge piece_{};
     std::vector<ibv_send_wr> sends_;
     std::array<ibv_recv_wr, batch> receives_{};
-    std::array<ibv_wc, batch> completions_{};
+    std::array<ibv_wc, size_t{4} * batch> completions_{};
     uint64_t posted_ = 0;
     uint64_t completed_ = 0;
 };

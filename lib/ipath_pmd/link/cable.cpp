@@ -18,6 +18,12 @@ struct CableHeader {
     BigEndian<uint16_t> type = ether_type;
 };
 
+// Whether a frame has our EtherType, and at least `size` bytes after it.
+bool is_ours(Bytes frame, size_t size) {
+    return frame.size() >= sizeof(CableHeader) + size &&
+           load<BigEndian<uint16_t>>(&frame[offsetof(CableHeader, type)]).get() == CableHeader::ether_type;
+}
+
 IPATH_COUNTER_NAMES(CableDrop, other_ether_type, bad_length)
 
 class CableFraming final : public Framing {
@@ -63,7 +69,7 @@ public:
 
     size_t unwrap(Burst frames, Arrivals arrivals) override {
         return take_with_crcs(
-            frames, [this, arrivals](auto crcs, Bytes frame) { return unwrap_one(crcs, frame, arrivals); });
+            frames, [this, arrivals](auto crcs, Burst rest) { return unwrap_train(crcs, rest, arrivals); });
     }
 
     void report(Tally& tally) const override {
@@ -72,27 +78,39 @@ public:
     }
 
 private:
-    // False if it has to wait.
+    // Takes the first frame and those with the same headers, unless it has to wait. Says how many.
     template <class Crcs>
-    bool unwrap_one(Crcs crcs, Bytes bytes, const Arrivals& arrivals) {
-        const auto* header = view_as<CableHeader>(bytes);
-        if (header == nullptr || header->type.get() != CableHeader::ether_type) [[unlikely]]
-            return drops_.add(CableDrop::other_ether_type), true;
-        bytes = bytes.subspan(sizeof *header);
-        const uint32_t size = bytes.size() < sizeof(Lrh) ? 0 : packet_size_of(bytes.data(), UINT32_MAX);
-        if (size == 0 || size + crcs_size > bytes.size()) [[unlikely]]
-            return drops_.add(CableDrop::bad_length), true;
-        const Bytes packet = bytes.first(size);
-        const Bytes frame = bytes.first(size + crcs_size);
-        if (crcs.compute(packet) != crcs_in(frame)) [[unlikely]]
-            return arrivals.inspector.reject(frame), true;
+    size_t unwrap_train(Crcs crcs, Burst frames, const Arrivals& arrivals) {
+        const Bytes first = first_segment(frames.front());
+        if (!is_ours(first, 0)) [[unlikely]]
+            return drops_.add(CableDrop::other_ether_type), 1;
+        const uint8_t* start = first.data() + sizeof(CableHeader);
+        const uint32_t size = is_ours(first, sizeof(Lrh)) ? packet_size_of(start, UINT32_MAX) : 0;
+        if (size == 0 || !is_ours(first, size + crcs_size)) [[unlikely]]
+            return drops_.add(CableDrop::bad_length), 1;
 
-        const Bytes transport = transport_of(packet);
-        uint8_t* const record = transport.empty() ? nullptr : arrivals.distributor.reserve(transport, size);
-        if (record == nullptr) [[unlikely]]
-            return arrivals.distributor.place(packet, arrivals.when_full);
-        copy_payload<Crcs::copy_width>(record, packet.data(), size);
-        return true;
+        const Bytes transport = transport_of({start, size});
+        const auto way = transport.empty() ? Distributor::Way{} : arrivals.distributor.way_for(transport);
+        const size_t bth_at = transport.empty() ? 0 : size - transport.size();
+        const auto lrh = load<uint64_t>(start);
+        const auto bth = load<uint64_t>(start + bth_at);
+        for (size_t count = 1;; ++count) {
+            const Bytes frame{start, size + crcs_size};
+            const Bytes packet = packet_in(frame);
+            if (crcs.compute(packet) != crcs_in(frame)) [[unlikely]]
+                return arrivals.inspector.reject(frame), count;
+            uint8_t* const record = way.reserve(packet.subspan(bth_at), size);
+            if (record == nullptr) [[unlikely]]
+                return arrivals.distributor.place(packet, arrivals.when_full) ? count : count - 1;
+            copy_payload<Crcs::copy_width>(record, start, size);
+
+            if (count == frames.size()) return count;
+            const Bytes next = first_segment(frames[count]);
+            start = next.data() + sizeof(CableHeader);
+            if (!is_ours(next, frame.size()) || load<uint64_t>(start) != lrh ||
+                load<uint64_t>(start + bth_at) != bth)
+                return count;
+        }
     }
 
     EthernetDevice device_;

@@ -29,7 +29,7 @@ bool Distributor::place(Bytes packet, WhenFull when_full) {
     const Bytes transport = transport_of(packet);
     if (transport.empty()) [[unlikely]]
         return drop(DistributorDrop::bad_header);
-    Outbox::Ring* ring = unicast_ring(transport);
+    Outbox::Ring* ring = way_for(transport).ring_for(transport);
     return ring != nullptr ? write(*ring, packet, when_full) : place_unusual(packet, transport, when_full);
 }
 
@@ -47,14 +47,14 @@ bool Distributor::place(Bytes packet, WhenFull when_full) {
 bool Distributor::place_multicast(Bytes packet, Bytes transport, WhenFull when_full) {
     const auto targets = use(Plane::datagram).targets(Side::remote);
     const auto must_wait = [&](Outbox::Target& target) {
-        Outbox::Ring* ring = datagram_ring(target, Qpn::multicast, transport);
+        Outbox::Ring* ring = Way::of_datagram(target, Qpn::multicast).ring_for(transport);
         return ring != nullptr && !ring->stalled && !ring->has_room(packet.size());
     };
     if (when_full == WhenFull::wait && std::ranges::any_of(targets, must_wait)) return false;
 
     bool for_control = false;  // One copy there serves every lane.
     for (Outbox::Target& target : targets) {
-        if (Outbox::Ring* ring = datagram_ring(target, Qpn::multicast, transport)) {
+        if (Outbox::Ring* ring = Way::of_datagram(target, Qpn::multicast).ring_for(transport)) {
             write(*ring, packet, WhenFull::give_up);
         } else {
             for_control = true;

@@ -39,7 +39,7 @@ inline Qpn destination_in(Bytes transport) {
 IPATH_COUNTER_NAMES(DistributorDrop, bad_header, no_such_qp, queue_stalled, mad_backlog, resolution_backlog)
 
 // The last sender's choice: whether a packet takes the control path to the other end of a mesh, or which of
-// its rings. place(), reserve() and flush() are used inside the gate.
+// its rings. place(), way_for() and flush() are used inside the gate.
 class Distributor : Pinned {
 public:
     enum class WhenFull : uint8_t {
@@ -48,15 +48,55 @@ public:
         give_up,
     };
 
+    // Where a packet goes. It leads nowhere for a multicast, a MAD or an unknown QP. It holds until flush().
+    struct Way {
+        static Way of_datagram(Outbox::Target& target, Qpn qpn) {
+            return target.carries_ip ? Way{.by_payload = &target} : Way{&target.ring_of(qpn)};
+        }
+
+        // Null for ARP and ND too. A payload is read as IPoIB's: an EtherType, two reserved bytes and the
+        // network header.
+        [[nodiscard]] Outbox::Ring* ring_for(Bytes transport) const {
+            if (by_payload == nullptr) return ring;
+            auto& rings = by_payload->rings;
+            constexpr size_t tag_size = 4;
+            const size_t tag =
+                sizeof(Bth) + sizeof(Deth) +
+                (Opcode{transport[0]} == Opcode::ud_send_only_immediate ? sizeof(Immediate) : 0);
+            if (transport.size() < tag + tag_size) [[unlikely]]
+                return rings.data();
+            const auto type = load<BigEndian<inet::EtherType>>(&transport[tag]).get();
+            const Bytes network = transport.subspan(tag + tag_size);
+            if (inet::is_address_resolution(type, network)) [[unlikely]]
+                return nullptr;
+            if (rings.size() == 1) return rings.data();
+            return &rings[inet::queue_for(inet::flow_hash(type, network), rings.size())];
+        }
+
+        // For a caller that writes the packet itself, whose `size` bytes end with `transport`: the record to
+        // fill, or null if it has to be placed.
+        [[nodiscard]] uint8_t* reserve(Bytes transport, uint32_t size) const {
+            Outbox::Ring* to = ring_for(transport);
+            return to != nullptr && !to->stalled ? to->push(size) : nullptr;
+        }
+
+        Outbox::Ring* ring = nullptr;
+        Outbox::Target* by_payload = nullptr;
+    };
+
     Distributor(Mesh& mesh, Gate& gate);
 
     // False if it has to wait, and then nothing was done. Otherwise it was queued, or is a counted drop.
     [[nodiscard]] bool place(Bytes packet, WhenFull when_full = WhenFull::wait);
-    // A short cut for a caller that writes the packet itself, whose `size` bytes end with `transport`: the
-    // record to fill, or null if it has to be placed.
-    [[nodiscard]] uint8_t* reserve(Bytes transport, uint32_t size) {
-        Outbox::Ring* ring = unicast_ring(transport);
-        return ring != nullptr && !ring->stalled ? ring->push(size) : nullptr;
+    // Packets whose BTHs start with the same eight bytes have the same way.
+    [[nodiscard]] Way way_for(Bytes transport) {
+        const Plane plane = plane_of(Opcode{transport[0]});
+        const Qpn qpn = destination_in(transport);
+        Outbox::Target* target = use(plane).target(Side::remote, qpn);
+        if (target == nullptr || (plane == Plane::datagram && (qpn <= Qpn::gsi || qpn == Qpn::multicast)))
+            [[unlikely]]
+            return {};
+        return plane == Plane::datagram ? Way::of_datagram(*target, qpn) : Way{&target->ring_of(qpn)};
     }
     // Ends a burst.
     void flush();
@@ -68,34 +108,6 @@ public:
     [[nodiscard]] const Counters<DistributorDrop>& drops() const { return drops_; }
 
 private:
-    // Null for the control path. A UD packet's payload is read as IPoIB's: an EtherType, two reserved bytes
-    // and the network header.
-    static Outbox::Ring* datagram_ring(Outbox::Target& target, Qpn qpn, Bytes transport) {
-        if (!target.carries_ip) return &target.ring_of(qpn);
-        constexpr size_t tag_size = 4;
-        const size_t tag = sizeof(Bth) + sizeof(Deth) +
-                           (Opcode{transport[0]} == Opcode::ud_send_only_immediate ? sizeof(Immediate) : 0);
-        if (transport.size() < tag + tag_size) [[unlikely]]
-            return target.rings.data();
-        const auto type = load<BigEndian<inet::EtherType>>(&transport[tag]).get();
-        const Bytes network = transport.subspan(tag + tag_size);
-        if (inet::is_address_resolution(type, network)) [[unlikely]]
-            return nullptr;
-        if (target.rings.size() == 1) return target.rings.data();
-        return &target.rings[inet::queue_for(inet::flow_hash(type, network), target.rings.size())];
-    }
-
-    // Null if the packet is a multicast, takes the control path or has nowhere to go.
-    Outbox::Ring* unicast_ring(Bytes transport) {
-        const Plane plane = plane_of(Opcode{transport[0]});
-        const Qpn qpn = destination_in(transport);
-        Outbox::Target* target = use(plane).target(Side::remote, qpn);
-        if (target == nullptr) [[unlikely]]
-            return nullptr;
-        if (plane != Plane::datagram) return &target->ring_of(qpn);
-        return qpn > Qpn::gsi && qpn != Qpn::multicast ? datagram_ring(*target, qpn, transport) : nullptr;
-    }
-
     Outbox& use(Plane plane) {
         used_[raw(plane)] = true;
         return outboxes_[raw(plane)];

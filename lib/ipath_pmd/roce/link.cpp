@@ -95,7 +95,7 @@ public:
 
     size_t unwrap(Burst frames, Arrivals arrivals) override {
         return take_with_crcs(
-            frames, [this, arrivals](auto crcs, Bytes packet) { return unwrap_one(crcs, packet, arrivals); });
+            frames, [this, arrivals](auto crcs, Burst rest) { return unwrap_train(crcs, rest, arrivals); });
     }
 
     void report(Tally& tally) const override {
@@ -156,34 +156,47 @@ private:
         return true;
     }
 
-    // False if it has to wait.
-    template <class Crcs>
-    bool unwrap_one(Crcs crcs, Bytes packet, const Arrivals& arrivals) {
-        if (!inbound_.fits(packet) && !learn_inbound(packet)) [[unlikely]]
-            return true;
-        const Bytes transport = inbound_.transport_in(packet);
-        if (!inbound_.is_intact(crcs, transport)) [[unlikely]]
-            return faults_.add(Fault::bad_icrc), true;
-        if (!(destination_in(transport) == Qpn::multicast ? admits_multicast_ : admits_unicast_)) [[unlikely]]
-            return received_.add(ReceiveCounter::rx_drop_wrong_address), true;
-        if (Opcode{transport[0]} == cnp_opcode) [[unlikely]]
-            return received_.add(ReceiveCounter::rx_congestion_notifications), true;
-
-        if (uint8_t* record = arrivals.distributor.reserve(transport, inbound_.size())) [[likely]] {
-            inbound_.write<Crcs::copy_width>(record, transport);
-        } else if (!place(transport, arrivals.distributor, arrivals.when_full)) {
-            return false;
-        }
-        if (is_congested_) [[unlikely]]
-            received_.add(ReceiveCounter::rx_congestion_marks);
-        return true;
+    [[nodiscard]] bool admits(Bytes transport) const {
+        return destination_in(transport) == Qpn::multicast ? admits_multicast_ : admits_unicast_;
     }
 
-    [[gnu::noinline]] bool place(Bytes transport, Distributor& distributor,
-                                 Distributor::WhenFull when_full) const {
+    // Takes the first packet and those with the same headers, unless it has to wait. Says how many.
+    template <class Crcs>
+    size_t unwrap_train(Crcs crcs, Burst packets, const Arrivals& arrivals) {
+        Bytes packet = first_segment(packets.front());
+        if (!inbound_.fits(packet) && !learn_inbound(packet)) [[unlikely]]
+            return 1;
+        // A copy, which stores through byte pointers cannot be taken to change.
+        const Inbound inbound = inbound_;
+        Bytes transport = inbound.transport_in(packet);
+        const bool is_usual = admits(transport) && Opcode{transport[0]} != cnp_opcode && !is_congested_;
+        const auto way = is_usual ? arrivals.distributor.way_for(transport) : Distributor::Way{};
+        const auto bth = load<uint64_t>(transport.data());
+        for (size_t count = 1;; ++count) {
+            if (!inbound.is_intact(crcs, transport)) [[unlikely]]
+                return faults_.add(Fault::bad_icrc), count;
+            uint8_t* const record = way.reserve(transport, inbound.size());
+            if (record == nullptr) [[unlikely]]
+                return place(transport, arrivals.distributor, arrivals.when_full) ? count : count - 1;
+            inbound.write<Crcs::copy_width>(record, transport);
+
+            if (count == packets.size() || !inbound.fits(packet = first_segment(packets[count])))
+                return count;
+            transport = inbound.transport_in(packet);
+            if (load<uint64_t>(transport.data()) != bth) return count;
+        }
+    }
+
+    // For an intact packet that fits inbound_. False if it has to wait.
+    [[gnu::noinline]] bool place(Bytes transport, Distributor& distributor, Distributor::WhenFull when_full) {
+        if (!admits(transport)) return received_.add(ReceiveCounter::rx_drop_wrong_address), true;
+        if (Opcode{transport[0]} == cnp_opcode)
+            return received_.add(ReceiveCounter::rx_congestion_notifications), true;
         std::array<uint8_t, max_packet_size> packet;
         inbound_.write(packet.data(), transport);
-        return distributor.place({packet.data(), inbound_.size()}, when_full);
+        if (!distributor.place({packet.data(), inbound_.size()}, when_full)) return false;
+        if (is_congested_) received_.add(ReceiveCounter::rx_congestion_marks);
+        return true;
     }
 
     Options options_;

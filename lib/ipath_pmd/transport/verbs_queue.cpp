@@ -15,13 +15,17 @@ constexpr VerbsLimits soft_limits{.qps = Engine::max_qps,
                                   .rd_atomic = max_rd_atomic};
 constexpr uint32_t max_inline_data = 1024;
 constexpr size_t max_attachments = 16384;
+// The most packets of one kind that a poll hears, however many completions it has room for.
+constexpr size_t longest_run = 4 * max_burst;
 
 class SoftQueue final : public VerbsQueue {
 public:
     explicit SoftQueue(SoftPort& port)
         : port_{port},
           gate_{port.loop().readers()},
-          engine_{port, gate_, {.requests = true, .responses = true, .datagrams = true}, [this] { run(); }} {}
+          engine_{port, gate_, {.requests = true, .responses = true, .datagrams = true}, [this] {
+                      run(max_burst);
+                  }} {}
 
     [[nodiscard]] VerbsLimits limits() const override { return soft_limits; }
     std::unique_ptr<CompletionQueue> create_cq(uint32_t entries) override;
@@ -33,7 +37,7 @@ public:
     std::span<ibv_wc> poll(CompletionRing& ring, std::span<ibv_wc> room) {
         const Gate::Pass pass{gate_};
         if (!pass) return {};
-        if (ring.size() < room.size() || room.empty()) run();
+        if (ring.size() < room.size() || room.empty()) run(std::clamp(room.size(), max_burst, longest_run));
         return ring.pop(room);
     }
 
@@ -63,18 +67,18 @@ public:
     }
 
 private:
-    void run() {
+    // Hears up to `budget` requests, which share an acknowledgement, and as many datagrams.
+    void run(uint32_t budget) {
         engine_.begin();
-        if (engine_.requests().poll()) hear_requests();
-        if (engine_.datagrams().poll()) hear_datagrams();
+        if (engine_.requests().poll()) hear_requests(budget);
+        if (engine_.datagrams().poll()) hear_datagrams(budget);
         engine_.send_responses();
         engine_.hear_responses();
         engine_.send_requests();
         engine_.end();
     }
 
-    [[gnu::noinline]] void hear_requests() {
-        uint32_t budget = max_burst;
+    [[gnu::noinline]] void hear_requests(uint32_t budget) {
         engine_.requests().drain([&](Bytes packet, Followers& followers) {
             const uint32_t count = load<Lrh>(packet.data()).next() == NextHeader::grh
                                        ? hear_usual<true>(packet, followers, budget)
@@ -98,8 +102,7 @@ private:
             if (Qp* qp = engine_.admit(*packet)) static_cast<VerbsQp*>(qp)->receive_request(*packet);
     }
 
-    void hear_datagrams() {
-        size_t budget = max_burst;
+    void hear_datagrams(uint32_t budget) {
         engine_.datagrams().drain([&](Bytes bytes) {
             if (const auto packet = engine_.parse(bytes, Plane::datagram)) {
                 if (packet->bth.dest_qp.get() == Qpn::multicast) {

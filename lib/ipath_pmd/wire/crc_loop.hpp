@@ -35,12 +35,14 @@ auto with_crcs(Work work, const CrcPath& path = chosen_crc_path()) {
     return work(PortableCrcs{});
 }
 
-// Calls `take(crcs, Bytes frame)` for each frame until it says false, and says how many it took.
+// Calls `take(crcs, Burst rest)`, which says how many frames it took from the front, until it takes none or
+// all are taken. Says how many are.
 template <class Take>
 size_t take_with_crcs(Burst frames, Take take) {
     return with_crcs([frames, take](auto crcs) {
         size_t count = 0;
-        while (count < frames.size() && take(crcs, first_segment(frames[count]))) ++count;
+        for (size_t taken = 1; taken > 0 && count < frames.size(); count += taken)
+            taken = take(crcs, frames.subspan(count));
         return count;
     });
 }

@@ -62,20 +62,34 @@ constexpr uint64_t for_icrc_alone(uint64_t value, int exponent = 0) {
 inline constexpr size_t longest = round_up(max_packet_size, 8);
 inline constexpr size_t widest = sizeof(__m512i);
 
+// Each has an extra y^64, which the reduction divides out.
+class Factors {
+public:
+    constexpr explicit Factors(uint64_t polynomial) {
+        uint64_t factor = scaled(1, 64, polynomial);
+        for (size_t distance = 0; distance <= longest;
+             distance += 4, factor = scaled(factor, -32, polynomial))
+            rows_[distance / 4 % 2][longest / 8 - distance / 8] = factor;
+    }
+
+    // That of the word that starts `distance` bytes before the end, followed by those of the words after it.
+    [[nodiscard]] const uint64_t* from(size_t distance) const {
+        return &rows_[distance / 4 % 2][longest / 8 - distance / 8];
+    }
+
+private:
+    // Packets are whole 4-byte words, so there are two rows: for distances of 8k, and of 8k + 4.
+    std::array<std::array<uint64_t, longest / 8 + 1>, 2> rows_{};
+};
+
 struct alignas(widest) Tables {
-    // Each has an extra y^64, which the reduction divides out. Packets are whole 4-byte words, so there are
-    // two rows: for distances of 8k, and of 8k + 4.
-    std::array<std::array<uint64_t, longest / 8 + 1>, 2> factors;
+    Factors for_both{both_polynomials};
+    Factors for_icrc{icrc_polynomial};
     // What the top two bytes of a remainder add to the CRCs. The other four go into the ICRC as they are.
     std::array<std::array<uint64_t, 256>, 2> top_bytes;
     std::array<uint8_t, 2 * widest> zeros_then_ones;
 };
 extern const Tables tables;
-
-// The factors of the word that starts `distance` bytes before the end, and of those after it.
-inline const uint64_t* factors_from(size_t distance) {
-    return &tables.factors[distance / 4 % 2][longest / 8 - distance / 8];
-}
 
 inline __m128i pair(uint64_t low, uint64_t high = 0) { return _mm_set_epi64x(int64_t(high), int64_t(low)); }
 
@@ -100,15 +114,15 @@ struct VectorOf {
     using Type [[gnu::vector_size(width)]] = long long;
 };
 
-// At least 16 bytes, with `change` added to the first 16, reduced to 111 bits.
+// At least 16 bytes, with `change` added to the first 16, reduced to at most 111 bits.
 template <size_t width>
-__m128i sum_of_products(Bytes bytes, __m128i change) {
+__m128i sum_of_products(Bytes bytes, __m128i change, const Factors& table) {
     if constexpr (width > sizeof(__m128i))
         if (bytes.size() <= width) [[unlikely]]
-            return sum_of_products<width / 2>(bytes, change);
+            return sum_of_products<width / 2>(bytes, change, table);
 
     using Vector = typename VectorOf<width>::Type;
-    const uint64_t* factors = factors_from(bytes.size());
+    const uint64_t* factors = table.from(bytes.size());
     Vector sum{};
     Vector words;
     std::memcpy(&words, bytes.data(), width);
@@ -122,7 +136,7 @@ __m128i sum_of_products(Bytes bytes, __m128i change) {
     Vector uncounted;
     std::memcpy(&uncounted, &tables.zeros_then_ones[widest - width + bytes.size() - done], width);
     std::memcpy(&words, bytes.last(width).data(), width);
-    add_products(sum, words & uncounted, factors_from(width));
+    add_products(sum, words & uncounted, table.from(width));
 
     if constexpr (width == 64) sum ^= __builtin_shufflevector(sum, sum, 4, 5, 6, 7, 0, 1, 2, 3);
     __m128i total = __builtin_shufflevector(sum, sum, 0, 1);
@@ -130,12 +144,16 @@ __m128i sum_of_products(Bytes bytes, __m128i change) {
     return total;
 }
 
-// Both CRCs of what `sum` stands for, not yet inverted. Montgomery's reduction divides it by y^64.
-[[gnu::target("pclmul")]] inline uint64_t reduced(__m128i sum) {
-    constexpr uint64_t inverse = reciprocal(both_polynomials);
-    const __m128i by = pair(inverse, both_polynomials);
-    const auto remainder =
-        uint64_t((sum ^ _mm_clmulepi64_si128(_mm_clmulepi64_si128(sum, by, 0x00), by, 0x10))[1]);
+// sum / y^64 modulo the polynomial whose factors made it, exactly: Montgomery's reduction.
+template <uint64_t polynomial>
+[[gnu::target("pclmul")]] uint64_t reduced(__m128i sum) {
+    constexpr uint64_t inverse = reciprocal(polynomial);
+    const __m128i by = pair(inverse, polynomial);
+    return (sum ^ _mm_clmulepi64_si128(_mm_clmulepi64_si128(sum, by, 0x00), by, 0x10))[1];
+}
+
+// Both CRCs, not yet inverted, from the remainder modulo both polynomials.
+inline uint64_t separated(uint64_t remainder) {
     return uint32_t(remainder) ^ tables.top_bytes[0][uint8_t(remainder >> 32)] ^
            tables.top_bytes[1][remainder >> 40];
 }
@@ -179,14 +197,16 @@ struct VectorCrcs {
             return PortableCrcs::compute(packet);
         // The VCRC reads the ICRC once that has been inverted.
         constexpr Crcs inversion = crcs_of(icrc_seed, vcrc_seed ^ scaled(icrc_seed, -32, vcrc_polynomial));
-        return Crcs{reduced(sum_of_products<width>(packet, change_for(packet))) ^ raw(inversion)};
+        const __m128i sum = sum_of_products<width>(packet, change_for(packet), tables.for_both);
+        return Crcs{separated(reduced<both_polynomials>(sum)) ^ raw(inversion)};
     }
 
     static uint32_t continue_icrc(uint32_t so_far, Bytes part) {
         if (!fits(part)) [[unlikely]]
             return PortableCrcs::continue_icrc(so_far, part);
         const uint64_t change = ~so_far | (~load<uint64_t>(part.data()) & bth_variant_bits);
-        return ~uint32_t(reduced(sum_of_products<width>(part, pair(change))));
+        return ~uint32_t(
+            reduced<icrc_polynomial>(sum_of_products<width>(part, pair(change), tables.for_icrc)));
     }
 
 private:

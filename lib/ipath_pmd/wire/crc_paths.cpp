@@ -11,11 +11,6 @@ namespace multiplied {
 
 constinit const Tables tables = [] {
     Tables made{};
-    uint64_t factor = scaled(1, 64, both_polynomials);
-    for (size_t distance = 0; distance <= longest; distance += 4) {
-        made.factors[distance / 4 % 2][longest / 8 - distance / 8] = factor;
-        factor = scaled(factor, -32, both_polynomials);
-    }
     for (size_t byte = 0; byte < made.top_bytes.size(); ++byte)
         for (uint64_t value = 0; value < 256; ++value) {
             const uint64_t remainder = value << (32 + 8 * byte);

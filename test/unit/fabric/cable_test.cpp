@@ -173,6 +173,23 @@ TEST_F(Cable, NamesEveryBadFrame) {
     EXPECT_EQ(queues.receive(0).size() + queues.receive(1).size(), 1U);
 }
 
+TEST_F(Cable, ChecksAndSortsEachFrameOfATrain) {
+    const Packet good = to_qp(ip_qpn, ipv4, 0, 64);
+    Packets odd{framed(good), framed(good), framed(good), framed(to_qp(ip_qpn, arp, 0, 64)),
+                framed(to_qp(qpn_at(Lane{9}, 0), ipv4, 0, 64))};
+    odd[0][12] = 0x08;
+    odd[1].pop_back();
+    odd[2][60] ^= 1;
+    for (const Packet& frame : odd)
+        for (const Packet& one : {framed(good), frame})
+            ASSERT_EQ(rte_ring_enqueue(wire.towards(0), pool.packet(one)), 0);
+    EXPECT_EQ(queues.receive(0).size() + queues.receive(1).size(), odd.size());
+    for (const std::string name : {"other_ether_type", "bad_length", "bad_vcrc", "no_such_qp"})
+        EXPECT_EQ(counter(*link, "rx_drop_" + name), 1U) << name;
+    loop.run_for(10ms);
+    EXPECT_EQ(control.size(), 1U);
+}
+
 TEST_F(Cable, FollowsTheDevicesCarrier) {
     EXPECT_TRUE(link->is_up());
     rte_eth_dev_set_link_down(wire.port(0));
