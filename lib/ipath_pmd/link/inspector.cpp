@@ -6,8 +6,10 @@
 namespace ipath {
 namespace {
 
-// Short enough to be still in the first-level cache when it is consumed.
-constexpr uint32_t longest_run = 16 * 1024;
+// A run is short enough to be still in the first-level cache when it is consumed, unless that would cut the
+// consumer's bursts short.
+constexpr uint32_t run_bytes = 16 * 1024;
+constexpr uint32_t run_packets = 32;
 constexpr uint32_t prefetch_distance = 4096;
 
 // Shows `visit` the frames of the records that start in the first `starts` bytes, until it says false or one
@@ -53,20 +55,17 @@ bool Inspector::outgoing_records(MutableBytes records) {
 uint32_t Inspector::accept_records(RingMemory& ring, uint32_t position, uint32_t produced) {
     const uint32_t before_wrap = RingMemory::capacity - position % RingMemory::capacity;
     const Bytes records{ring.at(position), std::min(produced - position, before_wrap + RingMemory::slack)};
-    size_t passed = std::min({produced - position, before_wrap, longest_run});
+    const uint32_t first = record_size(packet_size_of(records.data(), records.size()));
+    size_t passed = std::min({produced - position, before_wrap, std::max(run_bytes, run_packets * first)});
     if (crcs_)
         passed = with_crcs([records, passed](auto crcs) {
             // Lines past the end are the writer's, and touching them would slow it down.
             const uint8_t* const prefetch_stop = std::to_address(records.end()) - prefetch_distance - 128;
             return walk(records, passed, [crcs, prefetch_stop](Bytes frame) {
-                if (std::to_address(frame.end()) < prefetch_stop) {
-                    const uint8_t* const ahead = frame.data() + prefetch_distance;
-                    rte_prefetch0(ahead);
-                    rte_prefetch0(ahead + 64);
-                    for (size_t offset = 128; offset < frame.size(); offset += 64)
-                        rte_prefetch0(ahead + offset);
-                }
-                return crcs.compute(packet_in(frame)) == crcs_in(frame);
+                const size_t lookahead = std::to_address(frame.end()) < prefetch_stop ? prefetch_distance : 0;
+                rte_prefetch0(frame.data() + lookahead);
+                rte_prefetch0(frame.data() + lookahead + 64);
+                return crcs.compute(packet_in(frame), lookahead) == crcs_in(frame);
             });
         });
     return position + capture(records, passed, Capture::Direction::received);

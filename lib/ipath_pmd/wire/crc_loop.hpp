@@ -25,14 +25,18 @@ template <class Work>
 
 }  // namespace multiplied
 
-// Calls `work` with something that does as PortableCrcs does. All that `work` calls, unless it is marked
+struct UnpacedCrcs : PortableCrcs {
+    static Crcs compute(Bytes packet, size_t /*lookahead*/ = 0) { return PortableCrcs::compute(packet); }
+};
+
+// Calls `work` with something that does as VectorCrcs does. All that `work` calls, unless it is marked
 // noinline, is compiled once for each path.
 template <class Work>
 auto with_crcs(Work work, const CrcPath& path = chosen_crc_path()) {
     if (path.vector_bits == 256) return multiplied::run_avx2(work);
     if (path.vector_bits == 512) return multiplied::run_avx512(work);
     if (path.vector_bits == 128) return multiplied::run_sse(work);
-    return work(PortableCrcs{});
+    return work(UnpacedCrcs{});
 }
 
 // Calls `take(crcs, Burst rest)`, which says how many frames it took from the front, until it takes none or

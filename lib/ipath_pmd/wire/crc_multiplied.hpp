@@ -4,6 +4,7 @@
 #include <bit>
 
 #include <immintrin.h>
+#include <rte_prefetch.h>
 
 #include "ipath/ipath_pmd/wire/crc_paths.hpp"
 #include "ipath/ipath_pmd/wire/headers.hpp"
@@ -116,10 +117,10 @@ struct VectorOf {
 
 // At least 16 bytes, with `change` added to the first 16, reduced to at most 111 bits.
 template <size_t width>
-__m128i sum_of_products(Bytes bytes, __m128i change, const Factors& table) {
+__m128i sum_of_products(Bytes bytes, __m128i change, const Factors& table, size_t lookahead = 0) {
     if constexpr (width > sizeof(__m128i))
         if (bytes.size() <= width) [[unlikely]]
-            return sum_of_products<width / 2>(bytes, change, table);
+            return sum_of_products<width / 2>(bytes, change, table, lookahead);
 
     using Vector = typename VectorOf<width>::Type;
     const uint64_t* factors = table.from(bytes.size());
@@ -129,6 +130,7 @@ __m128i sum_of_products(Bytes bytes, __m128i change, const Factors& table) {
     add_products(sum, words ^ Vector{change[0], change[1]}, factors);
     size_t done = width;
     for (; done + width < bytes.size(); done += width) {
+        if (lookahead != 0) rte_prefetch0(&bytes[done] + lookahead);
         std::memcpy(&words, &bytes[done], width);
         add_products(sum, words, factors + done / 8);
     }
@@ -192,12 +194,14 @@ template <size_t width>
 struct VectorCrcs {
     static constexpr size_t copy_width = std::min<size_t>(width, 32);
 
-    static Crcs compute(Bytes packet) {
+    // With a `lookahead`, it prefetches that far from each vector but the first and the last. Paced by the
+    // multiplications, the prefetches are not dropped, as many in a row would be.
+    static Crcs compute(Bytes packet, size_t lookahead = 0) {
         if (!fits(packet)) [[unlikely]]
             return PortableCrcs::compute(packet);
         // The VCRC reads the ICRC once that has been inverted.
         constexpr Crcs inversion = crcs_of(icrc_seed, vcrc_seed ^ scaled(icrc_seed, -32, vcrc_polynomial));
-        const __m128i sum = sum_of_products<width>(packet, change_for(packet), tables.for_both);
+        const __m128i sum = sum_of_products<width>(packet, change_for(packet), tables.for_both, lookahead);
         return Crcs{separated(reduced<both_polynomials>(sum)) ^ raw(inversion)};
     }
 
