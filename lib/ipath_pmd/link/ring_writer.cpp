@@ -15,6 +15,9 @@ constexpr uint32_t line = 64;
 constexpr uint32_t usable = RingMemory::capacity - line;
 // Short enough that the choice of stores is soon made again.
 constexpr uint32_t cached_window = 16 * 1024;
+// Shorter than the prefetch distance, so that the next window's lines come while this one's CRCs are
+// computed.
+constexpr uint32_t inspected_window = 4 * 1024;
 // Smaller bursts are not worth the fence, and are the ones whose latency shows.
 constexpr uint32_t streaming_burst = 8 * 1024;
 constexpr uint32_t prefetch_distance = 6 * 1024;
@@ -73,8 +76,9 @@ bool RingWriter::open_window(uint32_t packet_size) {
         window_ = memory_->at(at);
     }
     // Only a record that starts before the end of the ring may run past it.
-    const uint32_t room = std::min({staged_ ? Staging::window : cached_window, limit_ - at,
-                                    RingMemory::capacity - at % RingMemory::capacity});
+    const uint32_t in_ring = inspector_ != nullptr ? inspected_window : cached_window;
+    const uint32_t room = std::min(
+        {staged_ ? Staging::window : in_ring, limit_ - at, RingMemory::capacity - at % RingMemory::capacity});
     cursor_ = window_;
     window_end_ = window_ + std::max(room, record_size(packet_size));
     // Neither into what the reader has yet to read, nor past the ring, where the lines are somebody else's.
