@@ -102,6 +102,7 @@ private:
             must(rte_eth_tx_queue_setup(port, queue, 0, 0, nullptr), "set up a transmit queue");
         }
         std::vector<rte_ether_addr> macs;
+        macs.reserve(plan_.groups.size());
         for (const IpAddress& group : plan_.groups)
             macs.push_back(std::bit_cast<rte_ether_addr>(inet::group_mac(group)));
         must(rte_eth_dev_set_mc_addr_list(port, macs.data(), macs.size()), "join the groups");

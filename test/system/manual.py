@@ -4,6 +4,8 @@ import re
 import signal
 from dataclasses import dataclass
 
+from overlay import Overlay
+
 from harness import ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "doc").glob("*.md"))]
@@ -60,13 +62,9 @@ class Machine:
         self.home.mkdir()
         self.servers = []
         self._typed = []
-        script = f"""
-            mount -t overlay -o lowerdir={staged}/usr:/usr staged /usr
-            for folder in /run /var/log /var/cache; do mount -t tmpfs empty $folder; done
-            mkdir /var/cache/opensm
-            ip link set lo up
-            echo ready; exec sleep infinity"""
-        holder = lab.start("machine", ["unshare", "--mount", "--net", "sh", "-ec", script])
+        overlay = Overlay(staged, hidden=["/run", "/var/log", "/var/cache"])
+        script = "mkdir /var/cache/opensm; ip link set lo up; echo ready; exec sleep infinity"
+        holder = lab.start("machine", overlay.wrap(["unshare", "--net", "sh", "-ec", script]))
         holder.wait_for("ready")
         libraries = next(staged.rglob("libipath.so")).parent.relative_to(staged)
         self._shell = ["nsenter", f"--target={holder.pid}", "--mount", "--net", "env", "-C", self.home]

@@ -2,12 +2,12 @@
 
 import json
 import re
-import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from overlay import Overlay
 
 from harness import DpdkProcess, Testpmd, ipoib, run
 from harness.dpdk import CORES
@@ -19,19 +19,6 @@ PUBLIC_HEADERS = """core/control_thread.hpp core/error.hpp fabric/port_registry.
     ipath_pmd/port/verbs.hpp ipath_pmd/port/connected_channel.hpp rdmacm/rdma_cm.hpp rdmacm/soft_provider.hpp
     stack/stack.hpp rte_pmd_ipoib.h""".split()
 WARNINGS = "-Wall -Wextra -Wno-missing-field-initializers -Werror"
-
-
-class Overlay:
-    """Wraps commands, as a Namespace does, so that they see a staged installation in /usr."""
-
-    def __init__(self, stage, hidden=()):
-        self.stage = stage
-        self.mounts = [["mount", "-t", "overlay", "-o", f"lowerdir={stage}/usr:/usr", "overlay", "/usr"]]
-        self.mounts += [["mount", "-t", "tmpfs", "tmpfs", str(folder)] for folder in hidden]
-
-    def wrap(self, command):
-        script = " && ".join(["cd /", *map(shlex.join, self.mounts), 'exec "$@"'])
-        return ["unshare", "--mount", "sh", "-c", script, "sh", *command]
 
 
 class Installation(Overlay):

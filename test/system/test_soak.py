@@ -28,20 +28,17 @@ def pair(lab):
     return Soak(lab, [network.peer(host, hosts, link) for host in hosts], {}, lab.path("logs"))
 
 
-@pytest.mark.parametrize(
-    "command, complaint",
-    [
+def test_bad_packets_and_a_crash_are_caught(pair):
+    for command, complaint in [
         ("corrupt", "a3: corrupt: "),
         ("duplicate", "a3: duplicate: 198.18.0.2 198.18.0.3"),
         ("misdeliver", "a3: misdelivered: 198.18.0.2 198.18.0.131"),
         ("crash", "a2 crashed with status -9"),
-    ],
-)
-def test_a_bad_packet_or_a_crash_is_caught(pair, command, complaint):
-    pair.peers[0].tell(command)
-    with pytest.raises(Failure, match=complaint):
-        for _ in range(100):
-            pair.await_flows()
+    ]:
+        pair.peers[0].tell(command)
+        with pytest.raises(Failure, match=complaint):
+            for _ in range(100):
+                pair.await_flows()
 
 
 def test_leaks_and_a_hang_are_caught(pair):
