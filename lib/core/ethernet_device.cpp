@@ -9,6 +9,7 @@
 #include <rte_ethdev.h>
 #include <rte_pci.h>
 
+#include "ipath/core/device_info.hpp"
 #include "ipath/core/error.hpp"
 #include "ipath/core/ethernet_quirks.hpp"
 
@@ -28,12 +29,6 @@ std::string device_name(const std::string& device) {
     std::array<char, PCI_PRI_STR_SIZE> full{};
     rte_pci_device_name(&address, full.data(), full.size());
     return full.data();
-}
-
-rte_eth_dev_info info_of(uint16_t port) {
-    rte_eth_dev_info info{};
-    rte_eth_dev_info_get(port, &info);
-    return info;
 }
 
 // Most ports are named after their device, but not all.

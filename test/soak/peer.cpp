@@ -18,6 +18,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "ipath/core/device_info.hpp"
 #include "ipath/core/error.hpp"
 
 #include "flows.hpp"
@@ -117,9 +118,7 @@ private:
     }
 
     void unplug() {
-        rte_eth_dev_info info{};
-        rte_eth_dev_info_get(port, &info);
-        rte_dev_remove(info.device);
+        rte_dev_remove(ipath::info_of(port).device);
         plugged_ = false;
     }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <rte_ethdev.h>
 
+#include "ipath/core/device_info.hpp"
 #include "ipath/core/dpdk_versions.hpp"
 #include "ipath/core/error.hpp"
 #include "ipath/inet/ethernet_interface.hpp"
@@ -35,9 +36,7 @@ std::shared_ptr<Subscription> Devices::probe(const std::string& device) {
                          "give a whole PCI address that is bound to a DPDK driver, or a vdev such as "
                          "net_af_packet0,iface=NAME",
                          ENODEV};
-    rte_eth_dev_info info{};
-    rte_eth_dev_info_get(port, &info);
-    auto held = std::make_shared<Subscription>([device = info.device] { rte_dev_remove(device); });
+    auto held = std::make_shared<Subscription>([device = info_of(port).device] { rte_dev_remove(device); });
     probed_[name] = held;
     return held;
 }

@@ -3,6 +3,7 @@
 #include <rte_devargs.h>
 #include <rte_ethdev.h>
 
+#include "ipath/core/device_info.hpp"
 #include "ipath/ipath_pmd/link/default_guid.hpp"
 #include "ipath/ipath_pmd/wire/crc_loop.hpp"
 
@@ -35,8 +36,7 @@ public:
     [[nodiscard]] uint32_t device_mtu() const override { return device_.mtu(); }
     [[nodiscard]] bool has_carrier() const override { return device_.link_up(); }
     [[nodiscard]] Guid default_guid() const override {
-        rte_eth_dev_info info{};
-        rte_eth_dev_info_get(device_.port(), &info);
+        const rte_eth_dev_info info = info_of(device_.port());
         // net_memif makes its address up at each start, but its two ends differ in their arguments.
         const EthernetDevice::Mac mac = device_.mac();
         const std::string mark = info.driver_name == std::string_view{"net_memif"}

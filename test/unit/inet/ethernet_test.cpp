@@ -1,6 +1,7 @@
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
 
+#include "ipath/core/device_info.hpp"
 #include "ipath/core/error.hpp"
 
 #include "ethernet_end.hpp"
@@ -14,11 +15,7 @@ struct RingPort : Pinned {
         const std::array rings{in.get(), out.get()};
         id = rte_eth_from_rings(stem.c_str(), rings.data(), 1, &rings[1], 1, 0);
     }
-    ~RingPort() {
-        rte_eth_dev_info info{};
-        rte_eth_dev_info_get(id, &info);
-        rte_dev_remove(info.device);
-    }
+    ~RingPort() { rte_dev_remove(info_of(id).device); }
 
     [[nodiscard]] std::vector<Packet> take_sent() const {
         std::vector<Packet> frames;
