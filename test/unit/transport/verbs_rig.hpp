@@ -45,7 +45,7 @@ struct Host {
         return {bytes(offset, size).begin(), bytes(offset, size).end()};
     }
     void fill(size_t offset, const std::vector<uint8_t>& with) {
-        std::memcpy(&memory[offset], with.data(), with.size());
+        std::ranges::copy(with, memory.begin() + offset);
     }
     ibv_sge piece(size_t offset, size_t size) { return region->piece(bytes(offset, size)); }
     uint64_t address(size_t offset) { return reinterpret_cast<uintptr_t>(&memory[offset]); }
