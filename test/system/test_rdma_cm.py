@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from harness import DpdkProcess, Guest, Namespace, af_packet, built, run
+from harness import DpdkProcess, Guest, Namespace, af_packet, built, run, wait_until
+from harness.fabric import Fabric
 from harness.siw import siw_module
 
 SLOW = 180  # Seconds, for an emulated guest on a busy machine.
@@ -237,13 +238,31 @@ class TestOnAdapters:
             assert f"await-removal {address} 10: ok" in output
 
 
+def test_rping_pings_itself_through_the_switch(lab):
+    def start(core, *arguments):
+        device = ["--link", link, "--ip", f"198.18.0.{core + 1}/24"]
+        return DpdkProcess(lab, "rping", built("ipath-rping"), [*device, "-V", *arguments], core=core)
+
+    link = Fabric(lab).link
+    server = start(0, "-s")
+    server.wait_for("listening")
+    assert start(1, "-c", "-a", "198.18.0.1", "-C", "5", "-v").wait().check().count("rdma-ping-") == 5
+    server.wait().check()
+
+
 def test_the_echo_example(lab):
     def start(*arguments):
         return DpdkProcess(lab, "echo", built("rdma-echo"), [link, *arguments], lcores=1)
 
     link = lab.shm_link()
     server = start("2001:db8::1/64")
-    assert "\nhello\n" in start("2001:db8::2/64", "2001:db8::1", "hello").wait().check()
+
+    def ask():
+        """The server listens only once its link is up, so a client can be too quick for it."""
+        outcome = start("2001:db8::2/64", "2001:db8::1", "hello").wait()
+        return "nothing listens" not in outcome.output and outcome.check()
+
+    assert "\nhello\n" in wait_until(ask, "the server to listen")
     server.wait().check()
 
 
