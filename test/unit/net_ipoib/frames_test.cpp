@@ -118,6 +118,7 @@ TEST_F(Ethdev, NeverWritesToAFrameAndTakesAnyChain) {
     rte_pktmbuf_refcnt_update(chain.get(), 1);
     a->send(chain.get());
     EXPECT_EQ(body_of(b->receive()), body_of(bytes));
+    EXPECT_EQ(a->stats().opackets, 1U);  // Which also waits for the control thread, if that sent it.
     EXPECT_EQ(test::contents(chain.get()), bytes);
 }
 

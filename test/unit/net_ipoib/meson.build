@@ -2,6 +2,7 @@ unit_tests += {'name': 'net_ipoib', 'sources': files(
   'controls_test.cpp',
   'frames_test.cpp',
   'groups_test.cpp',
+  'lcores_test.cpp',
   'life_cycle_test.cpp',
   'offloads_test.cpp',
 ), 'dependencies': [
