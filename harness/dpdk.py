@@ -15,6 +15,7 @@ from harness.host import Namespace
 from harness.lab import Lab
 from harness.paths import built
 from harness.process import TIMEOUT, Command, Failure, Outcome, Process
+from harness.sanitizers import preload
 
 CORES = sorted(os.sched_getaffinity(0))
 LONGEST_REPLY = 65536
@@ -79,7 +80,7 @@ class DpdkProcess(Process):
         if isinstance(program, str) and any(vdev.startswith("net_ipoib") for vdev in vdevs):
             command += [f"LD_LIBRARY_PATH={built('libipath.so').parent}"]
             options += ["-d", plug_in(lab)]
-        command += ["stdbuf", "-o0", program, *options, "--", *arguments]
+        command += [*preload(), "stdbuf", "-o0", program, *options, "--", *arguments]
         super().__init__(name, namespace.wrap(command) if namespace else command, lab.path(f"{name}.log"))
         lab.adopt(self)
 

@@ -6,14 +6,20 @@ from pathlib import Path
 
 from harness.lab import Lab
 from harness.paths import built
-from harness.process import Process, run
+from harness.process import Command, Process, run
+from harness.sanitizers import preload
 
 DEFAULT_PARTITION = "Default=0x7fff,ipoib:ALL=full;"
 
 
+def ipath_run(link: str, wait: int = 0) -> Command:
+    """A prefix for a libibumad program, which makes it a port on `link`."""
+    return [*preload(), built("ipath-run"), "--link", link, f"--wait={wait}", "--"]
+
+
 def on_fabric(link: str, script: str) -> str:
     """The output of a script that runs, as one Active port, libibumad programs that must succeed."""
-    return run([built("ipath-run"), "--link", link, "--wait=30", "--", "bash", "-ec", script]).check()
+    return run([*ipath_run(link, wait=30), "bash", "-ec", script]).check()
 
 
 class OpenSm(Process):
@@ -36,8 +42,8 @@ class OpenSm(Process):
         settings |= {"log_file": "stdout", "force_log_flush": "TRUE", "dump_files_dir": folder}
         settings |= {"partition_config_file": self._partitions}
         config = lab.write("opensm.conf", "".join(f"{key} {value}\n" for key, value in settings.items()))
-        command = ["env", f"OSM_CACHE_DIR={folder}", str(built("ipath-run")), "--link", link, "--wait=0"]
-        super().__init__("opensm", [*command, "--", "opensm", "-F", config], lab.path("opensm.log"))
+        command: Command = ["env", f"OSM_CACHE_DIR={folder}", *ipath_run(link), "opensm", "-F", config]
+        super().__init__("opensm", command, lab.path("opensm.log"))
         lab.adopt(self)
 
     def set_partitions(self, partitions: str) -> None:

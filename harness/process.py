@@ -132,8 +132,9 @@ class Process:
 
     def stop(self, timeout: float = 15) -> Outcome:
         """Asks the process to end, and kills it if it does not."""
-        self.signal(signal.SIGTERM)
+        # In this order: a late SIGCONT can cancel the stop that LeakSanitizer's check at exit waits for.
         self.signal(signal.SIGCONT)
+        self.signal(signal.SIGTERM)
         assert self._child.stdin
         self._child.stdin.close()
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -44,6 +44,8 @@ subdir('unit/rdma_cm')
 subdir('unit/connected')
 subdir('unit/ipath_run')
 
+subdir('builds')
+
 foreach unit : unit_tests
   test(unit['name'],
     executable('test_' + unit['name'], unit['sources'],

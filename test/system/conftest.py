@@ -1,11 +1,16 @@
 """Fixtures for the system tests. A test that makes namespaces or taps has @pytest.mark.root."""
 
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from harness import BUILD, Lab, run
 from harness.guest import LINUX_PEER
+from harness.sanitizers import Reports
+
+SANITIZER_REPORTS = pytest.StashKey[Reports]()
 
 
 @pytest.fixture
@@ -43,14 +48,24 @@ def skip_unless_root():
         pytest.skip("needs root, for network namespaces and taps")
 
 
+def pytest_configure(config):
+    folder = tempfile.TemporaryDirectory(prefix="ipath.reports.")
+    config.add_cleanup(folder.cleanup)
+    config.stash[SANITIZER_REPORTS] = Reports(Path(folder.name))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("root"):
         skip_unless_root()
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = (yield).get_result()
+    # Leaks are found as programs end, which is mostly in the teardown.
+    if report.when == "teardown" and (found := item.config.stash[SANITIZER_REPORTS].take()):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr or ''}\n{found}"
     if report.skipped and os.environ.get("CI") == "true":
         report.outcome = "failed"
         report.longrepr = f"a skip is a failure in CI: {report.longrepr}"

@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
-from harness import Router, TapHost, Testpmd, built, ipoib, run
+from harness import Router, TapHost, Testpmd, ipoib, run
 from harness.fabric import Fabric
-from harness.opensm import DEFAULT_PARTITION, OpenSm, on_fabric
+from harness.opensm import DEFAULT_PARTITION, OpenSm, ipath_run, on_fabric
 
 MEMBERS = "saquery --smkey 1 --mgid ff12:401b:ffff::ffff:ffff MCMR"
 
@@ -59,7 +59,7 @@ def test_a_port_that_comes_and_goes_quickly_is_activated_every_time(lab):
 
 def test_ipath_run_passes_on_the_exit_status_and_explains_its_own_failures(lab):
     def outcome(link, *command):
-        return run([built("ipath-run"), "--link", link, "--wait=0", "--", *command])
+        return run([*ipath_run(link), *command])
 
     alone = outcome(lab.shm_link(), "sh", "-c", "ibstat; exit 7")
     assert alone.status == 7
