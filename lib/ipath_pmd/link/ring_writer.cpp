@@ -32,6 +32,13 @@ const uint8_t* line_of(const uint8_t* byte) { return byte - reinterpret_cast<uin
 
 // Whole lines, since a part of one costs memory a read as well.
 void stream(uint8_t* to, const uint8_t* from, const uint8_t* end) {
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+    // The first line can hold the end of a record that is being read. It gets the bytes that it has already,
+    // which ThreadSanitizer cannot tell from a change.
+    return void(std::copy(from, end, to));
+#endif
+#endif
     to -= from - line_of(from);
     Vectors{}.run([=](auto width) {
         for (size_t at = 0; line_of(from) + at < end; at += line) {
