@@ -1,3 +1,6 @@
+// DPDK 24.11 declares this outside its header's extern "C". The first declaration decides the linkage.
+extern "C" struct rte_ring* rte_ring_create_elem(const char*, unsigned, unsigned, int, unsigned);
+
 #include "ipath/core/dpdk.hpp"
 
 #include <algorithm>
