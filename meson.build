@@ -27,6 +27,7 @@ if meson.is_subproject()
 endif
 
 dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
+dpdk_folder = dpdk.get_variable('libdir')
 fmt = dependency('fmt')
 
 # DPDK's driver headers: the installed ones if there are any, and otherwise those of its source.

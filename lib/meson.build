@@ -1,6 +1,6 @@
 sources = []
 driver_sources = []  # Those that see DPDK's driver headers.
-private_dependencies = [cpp.find_library('rte_bus_vdev', dirs: dpdk.get_variable('libdir'))]
+private_dependencies = [cpp.find_library('rte_bus_vdev', dirs: dpdk_folder)]
 header_dependencies = [dpdk, fmt, dependency('threads'), dependency('libibverbs')]
 
 subdir('core')

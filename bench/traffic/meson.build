@@ -7,7 +7,7 @@ generator = declare_dependency(
   include_directories: includes,
 )
 shared_library('rte_net_generator', 'driver.cpp',
-  dependencies: [generator, dpdk_driver, cpp.find_library('rte_bus_vdev', dirs: dpdk.get_variable('libdir'))],
+  dependencies: [generator, dpdk_driver, cpp.find_library('rte_bus_vdev', dirs: dpdk_folder)],
 )
 
 # Parsing the command line is not worth an optimiser's time.

@@ -19,7 +19,7 @@ if get_option('b_sanitize') == 'thread'
     '../unit/transport/states_test.cpp',
   ), 'dependencies': [
     router,
-    cpp.find_library('rte_bus_vdev'),
+    cpp.find_library('rte_bus_vdev', dirs: dpdk_folder),
     declare_dependency(link_whole: dpdk_order, link_args: '-Wl,--export-dynamic'),
   ]}]
 endif

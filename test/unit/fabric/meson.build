@@ -3,6 +3,6 @@ unit_tests += {'name': 'fabric', 'sources': files(
   'subnet_test.cpp',
   'switch_test.cpp',
 ), 'dependencies': [
-  cpp.find_library('rte_bus_vdev'),
-  cpp.find_library('rte_net_ring'),
+  cpp.find_library('rte_bus_vdev', dirs: dpdk_folder),
+  cpp.find_library('rte_net_ring', dirs: dpdk_folder),
 ]}

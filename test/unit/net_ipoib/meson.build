@@ -6,5 +6,5 @@ unit_tests += {'name': 'net_ipoib', 'sources': files(
   'life_cycle_test.cpp',
   'offloads_test.cpp',
 ), 'dependencies': [
-  cpp.find_library('rte_bus_vdev'),
+  cpp.find_library('rte_bus_vdev', dirs: dpdk_folder),
 ]}
