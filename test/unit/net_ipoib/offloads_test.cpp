@@ -44,13 +44,13 @@ rte_mbuf* large_segment(const Nic& nic, const Packet& data, uint16_t mss) {
 TEST_F(Ethdev, SegmentsTcpThatGroPutsTogetherAgain) {
     start({.tx_offloads = RTE_ETH_TX_OFFLOAD_TCP_TSO | RTE_ETH_TX_OFFLOAD_MULTI_SEGS},
           {.rx_offloads = RTE_ETH_RX_OFFLOAD_CHECKSUM});
-    Packet data(20'001);
+    Packet data(19'001);  // DPDK 24.11's GRO joins at most 20 segments.
     for (size_t i = 0; i < data.size(); ++i) data[i] = uint8_t(i % 251);
     a->send(large_segment(*a, data, 0));
     a->send(large_segment(*a, data, 1000));
     EXPECT_THAT(a->drops(), ElementsAre(Pair("tx_drop_cannot_segment", 1)));
 
-    std::array<rte_mbuf*, 21> segments{};
+    std::array<rte_mbuf*, 20> segments{};
     for (rte_mbuf*& segment : segments) {
         segment = b->next().release();
         const auto* header = rte_pktmbuf_mtod_offset(segment, const rte_ipv4_hdr*, frame_header);
