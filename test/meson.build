@@ -56,3 +56,5 @@ foreach unit : unit_tests
     timeout: 300,
   )
 endforeach
+
+subdir('fuzz')
