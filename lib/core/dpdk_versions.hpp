@@ -6,7 +6,7 @@
 
 struct rte_tel_data;
 
-// What DPDK has renamed between 22.11 and 24.11. No other file asks for its version.
+// What DPDK has renamed between 22.11 and 24.11. Only memif_guard.cpp also asks for its version.
 namespace ipath {
 
 // The device argument that names a port of a bond.

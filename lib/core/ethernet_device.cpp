@@ -92,7 +92,7 @@ EthernetDevice::Port::~Port() {
     if (probed && rte_eth_find_next_of(0, device) == RTE_MAX_ETHPORTS) rte_dev_remove(device);
 }
 
-EthernetDevice::EthernetDevice(const EthernetDeviceOptions& options) : port_{options} {
+EthernetDevice::EthernetDevice(ControlLoop& loop, const EthernetDeviceOptions& options) : port_{options} {
     const rte_eth_dev_info info = info_of(port());
     const EthernetQuirks quirks = EthernetQuirks::of(info);
     link_always_up_ = quirks.link_always_up;
@@ -135,6 +135,10 @@ EthernetDevice::EthernetDevice(const EthernetDeviceOptions& options) : port_{opt
     set_up_queues(options.pool, std::min(options.descriptors, quirks.most_descriptors), quirks.queue_remedy);
     check(rte_eth_dev_start(port()), "start " + name(), quirks.start_remedy);
     if (quirks.listens_for_ever) EthernetQuirks::eal_cleanup_would_crash = true;
+    running_ = Subscription{[port = port()] {
+        if (rte_eth_dev_is_valid_port(port) != 0) rte_eth_dev_stop(port);
+    }};
+    repairs_ = EthernetQuirks::repair(loop, port());
     choose_mac(options.mac);
 }
 
@@ -151,9 +155,7 @@ void EthernetDevice::set_up_queues(rte_mempool* pool, uint16_t descriptors, cons
 }
 
 EthernetDevice::~EthernetDevice() {
-    if (rte_eth_dev_is_valid_port(port()) == 0) return;
-    if (made_promiscuous_) rte_eth_promiscuous_disable(port());
-    rte_eth_dev_stop(port());
+    if (made_promiscuous_ && rte_eth_dev_is_valid_port(port()) != 0) rte_eth_promiscuous_disable(port());
 }
 
 int EthernetDevice::socket() const { return rte_eth_dev_socket_id(port()); }

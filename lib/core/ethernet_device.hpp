@@ -7,8 +7,11 @@
 
 #include "ipath/core/counters.hpp"
 #include "ipath/core/dpdk.hpp"
+#include "ipath/core/subscription.hpp"
 
 namespace ipath {
+
+class ControlLoop;
 
 struct EthernetDeviceOptions {
     // A PCI address or a vdev string. It is probed unless EAL has a port of that name.
@@ -34,8 +37,8 @@ class EthernetDevice : Pinned {
 public:
     using Mac = std::array<uint8_t, 6>;
 
-    // Throws a SetupError.
-    explicit EthernetDevice(const EthernetDeviceOptions& options);
+    // Its bursts are made inside gates of `loop`. Throws a SetupError.
+    EthernetDevice(ControlLoop& loop, const EthernetDeviceOptions& options);
     ~EthernetDevice();
 
     // For rte_eth_rx_burst() and rte_eth_tx_burst().
@@ -82,6 +85,8 @@ private:
     void let_everything_in();
 
     Port port_;
+    Subscription running_;
+    std::vector<Subscription> repairs_;
     Mac mac_{};
     uint16_t rx_queues_ = 0;
     uint16_t tx_queues_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <span>
 
 #include <ethdev_driver.h>
 #include <fmt/core.h>
@@ -13,8 +14,11 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include "ipath/core/dpdk_versions.hpp"
 #include "ipath/core/error.hpp"
 #include "ipath/core/file_descriptor.hpp"
+#include "ipath/core/memif_guard.hpp"
+#include "ipath/core/packet_sockets.hpp"
 
 namespace ipath {
 namespace {
@@ -28,9 +32,14 @@ bool ask_kernel(unsigned interface, unsigned long request, ifreq& arguments) {
            ioctl(socket.get(), request, &arguments) == 0;
 }
 
+using Arguments = std::unique_ptr<rte_kvargs, decltype(&rte_kvargs_free)>;
+
+Arguments arguments_of(const rte_eth_dev_info& info) {
+    return {rte_kvargs_parse(rte_dev_devargs(info.device)->args, nullptr), rte_kvargs_free};
+}
+
 std::optional<std::string> argument(const rte_eth_dev_info& info, const char* key) {
-    const std::unique_ptr<rte_kvargs, decltype(&rte_kvargs_free)> arguments{
-        rte_kvargs_parse(rte_dev_devargs(info.device)->args, nullptr), rte_kvargs_free};
+    const Arguments arguments = arguments_of(info);
     const char* given = rte_kvargs_get(arguments.get(), key);
     return given == nullptr ? std::nullopt : std::optional<std::string>{given};
 }
@@ -110,10 +119,30 @@ std::optional<std::string> EthernetQuirks::device_for_mtu(const rte_eth_dev_info
 }
 
 bool EthernetQuirks::has_carrier(const rte_eth_dev_info& info) {
-    ethtool_value link{.cmd = ETHTOOL_GLINK};
+    return ethtool(info.if_index, ETHTOOL_GLINK).value_or(1) != 0;
+}
+
+std::optional<uint32_t> EthernetQuirks::ethtool(unsigned interface, uint32_t command, uint32_t value) {
+    ethtool_value request{command, value};
     ifreq kernel{};
-    kernel.ifr_data = reinterpret_cast<char*>(&link);
-    return !ask_kernel(info.if_index, SIOCETHTOOL, kernel) || link.data != 0;
+    kernel.ifr_data = reinterpret_cast<char*>(&request);
+    return ask_kernel(interface, SIOCETHTOOL, kernel) ? std::optional{request.data} : std::nullopt;
+}
+
+std::vector<Subscription> EthernetQuirks::repair(ControlLoop& loop, uint16_t port) {
+    rte_eth_dev_info info{};
+    std::ignore = rte_eth_dev_info_get(port, &info);
+    const std::string_view driver = info.driver_name;
+    std::vector<Subscription> repairs;
+    if (driver == "net_af_packet") repairs.push_back(receive_frames_unjoined(port));
+    if (driver == "net_memif") repairs.push_back(guard_memif(loop, port));
+    if (driver != "net_bonding") return repairs;
+    const Arguments arguments = arguments_of(info);
+    for (const rte_kvargs_pair& pair : std::span{arguments->pairs, arguments->count})
+        if (uint16_t member = 0;
+            pair.key == bond_member_key && rte_eth_dev_get_port_by_name(pair.value, &member) == 0)
+            std::ranges::move(repair(loop, member), std::back_inserter(repairs));
+    return repairs;
 }
 
 EthernetQuirks::MtuLimit EthernetQuirks::mtu_limit(uint16_t room) const {

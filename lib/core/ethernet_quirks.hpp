@@ -5,9 +5,13 @@
 #include <optional>
 #include <string>
 
+#include "ipath/core/subscription.hpp"
+
 struct rte_eth_dev_info;
 
 namespace ipath {
+
+class ControlLoop;
 
 // What a port can do, where DPDK's virtual ports say one thing and do another.
 struct EthernetQuirks {
@@ -24,6 +28,11 @@ struct EthernetQuirks {
     static std::optional<std::string> device_for_mtu(const rte_eth_dev_info& info, uint16_t mtu);
     // Whether the kernel's interface under a port has a carrier, which net_af_packet does not pass on.
     static bool has_carrier(const rte_eth_dev_info& info);
+    // An ethtool command of one value, on a kernel interface. Empty if it failed.
+    static std::optional<uint32_t> ethtool(unsigned interface, uint32_t command, uint32_t value = 0);
+    // Mends what would lose packets or crash in a port that has just started, or in a bond's members. End the
+    // result before stopping the port. Throws a SetupError.
+    static std::vector<Subscription> repair(ControlLoop& loop, uint16_t port);
 
     // With mbufs that have `room` bytes for a frame.
     [[nodiscard]] MtuLimit mtu_limit(uint16_t room) const;

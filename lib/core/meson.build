@@ -9,4 +9,4 @@ sources += files(
   'log.cpp',
   'simd.cpp',
 )
-driver_sources += files('ethernet_quirks.cpp')
+driver_sources += files('ethernet_quirks.cpp', 'memif_guard.cpp', 'packet_sockets.cpp')

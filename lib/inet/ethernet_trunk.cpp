@@ -35,7 +35,7 @@ EthernetTrunk::EthernetTrunk(ControlLoop& loop, const EthernetDeviceOptions& opt
       pool_{options.pool},
       control_pool_{make_pool("resolver", 2 * control_capacity + options.descriptors, control_frame_room,
                               SOCKET_ID_ANY)},
-      device_{options} {
+      device_{loop, options} {
     while (rx_gates_.size() < device_.rx_queues()) rx_gates_.emplace_back(loop.readers());
     while (tx_gates_.size() < device_.tx_queues()) tx_gates_.emplace_back(loop.readers());
 }

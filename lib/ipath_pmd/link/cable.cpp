@@ -29,8 +29,8 @@ IPATH_COUNTER_NAMES(CableDrop, other_ether_type, bad_length)
 
 class CableFraming final : public Framing {
 public:
-    explicit CableFraming(const EthernetDeviceOptions& options)
-        : device_{options}, header_{.source = device_.mac()} {}
+    CableFraming(ControlLoop& loop, const EthernetDeviceOptions& options)
+        : device_{loop, options}, header_{.source = device_.mac()} {}
 
     [[nodiscard]] const std::string& device_name() const override { return device_.name(); }
     [[nodiscard]] uint32_t device_mtu() const override { return device_.mtu(); }
@@ -121,8 +121,9 @@ private:
 }  // namespace
 
 std::unique_ptr<DeviceLink> open_cable(ControlLoop& loop, const std::string& device) {
-    return std::make_unique<DeviceLink>(
-        loop, device, [](const EthernetDeviceOptions& port) { return std::make_unique<CableFraming>(port); });
+    return std::make_unique<DeviceLink>(loop, device, [&loop](const EthernetDeviceOptions& port) {
+        return std::make_unique<CableFraming>(loop, port);
+    });
 }
 
 }  // namespace ipath

@@ -1,7 +1,10 @@
+#include <thread>
+
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <rte_ethdev.h>
 #include <sched.h>
+#include <sys/syscall.h>
 
 #include "ipath/core/dpdk_versions.hpp"
 #include "ipath/core/error.hpp"
@@ -17,9 +20,9 @@ namespace {
 using testing::HasSubstr;
 
 struct Ports : testing::Test {
-    static std::string refusal(const EthernetDeviceOptions& options) {
+    std::string refusal(const EthernetDeviceOptions& options) {
         try {
-            const EthernetDevice device{options};
+            const EthernetDevice device{loop, options};
         } catch (const SetupError& error) {
             return error.what();
         }
@@ -36,7 +39,8 @@ struct Ports : testing::Test {
 TEST_F(Ports, AreProbedOwnedAndRemoved) {
     const unsigned before = rte_eth_dev_count_total();
     for (const char* owner : {"", "a cable"}) {
-        const EthernetDevice device{{.device = "net_null7,no-rx=1", .pool = pool.get(), .owner = owner}};
+        const EthernetDevice device{loop,
+                                    {.device = "net_null7,no-rx=1", .pool = pool.get(), .owner = owner}};
         EXPECT_EQ(rte_eth_dev_count_avail(), before + (*owner == 0 ? 1 : 0));
         EXPECT_THAT(refusal({"net_null7", pool.get()}), HasSubstr("use a device only once"));
         EXPECT_TRUE(device.link_up());
@@ -97,6 +101,37 @@ TEST_F(Ports, TwoMemifEndsResolveEachOtherAndCarryJumboFrames) {
     }
     b.interface.reset();
     EXPECT_TRUE(loop.run_until([&] { return !a.interface->is_up(); }, 30s));
+}
+
+TEST_F(Ports, AMemifPeerMayHangUpInTheMiddleOfABurst) {
+    const std::string socket = ",socket-abstract=no,socket=" + folder / "memif";
+    const EthernetDevice server{loop, {"net_memif7,role=server" + socket, pool.get()}};
+    Gate gate{loop.readers()};
+    const test::Pool large{63, 60'000};
+    for (int round = 0; round < 20; ++round) {
+        // Such frames keep the worker inside the driver nearly all the time.
+        std::optional<EthernetDevice> client{
+            std::in_place, loop,
+            EthernetDeviceOptions{"net_memif8,bsize=60032,rsize=8" + socket, pool.get()}};
+        const std::jthread worker{[&](const std::stop_token& stop) {
+            const Owned<rte_mbuf> frame{large.packet(Packet(60'000))};
+            while (!stop.stop_requested()) {
+                std::array<rte_mbuf*, 256> burst{};
+                burst.fill(frame.get());
+                rte_mbuf_refcnt_set(frame.get(), burst.size() + 1);
+                const Gate::Pass pass{gate};
+                rte_eth_tx_burst(server.port(), 0, burst.data(), burst.size());
+                rte_mbuf_refcnt_set(frame.get(), 1);
+            }
+        }};
+        ASSERT_TRUE(loop.run_until([&] { return client->link_up() && server.link_up(); }, 30s));
+        loop.run_for(2ms);
+        rte_mbuf* none = nullptr;
+        std::ignore = rte_eth_rx_burst(client->port(), 0, &none, 0);  // This offers the client's buffers.
+        client.reset();
+        ASSERT_TRUE(loop.run_until([&] { return !server.link_up(); }, 30s));
+        loop.run_for(2ms);
+    }
 }
 
 // Linux is the neighbour, in a network namespace that this thread alone is in.
@@ -163,7 +198,7 @@ TEST_F(KernelPorts, AfPacketSaysWhatLimitsItsMtuAndThenCarriesJumboFrames) {
     shell("ip link set port mtu 9000 && ip link set peer mtu 9000");
     EXPECT_THAT(refusal(options), HasSubstr("use 1968 or less, or raise the device's blocksz= and framesz="));
     options.settle_for_less = true;
-    EXPECT_EQ(EthernetDevice{options}.mtu(), 1968);
+    EXPECT_EQ(EthernetDevice(loop, options).mtu(), 1968);
 
     options = {.device = options.device + ",blocksz=16384,framesz=16384", .pool = pool.get(), .mtu = 9000};
     EXPECT_THAT(refusal(options), HasSubstr("larger mbufs"));
@@ -172,6 +207,45 @@ TEST_F(KernelPorts, AfPacketSaysWhatLimitsItsMtuAndThenCarriesJumboFrames) {
     EthernetEnd end{loop, options, {}};
     EXPECT_EQ(end.interface->link_address(), LinkAddress::of(*options.mac));
     converse(end);
+}
+
+TEST_F(KernelPorts, AfPacketReceivesFragmentsAsTheyWereSentOnAnyNumberOfQueues) {
+    shell("ip link add port up type veth peer name peer && ip link set peer up && ethtool -K port gro on");
+    shell("ip address add 198.18.0.2/24 dev peer");
+    for (const uint16_t queues : {1, 2}) {
+        EthernetEnd end{loop, {"net_af_packet7,iface=port,qpairs=2", pool.get(), queues}, {ours[0]}};
+        shell("ethtool -k port | grep -q 'generic-receive-offload: off' && ip neigh flush dev peer");
+        shell("bash -c 'for flow in $(seq 16); do head -c 4000 /dev/zero >/dev/udp/198.18.0.1/9; done'");
+        std::vector<size_t> sizes;
+        const auto has_all = [&] {
+            for (uint16_t queue = 0; queue < queues; ++queue)
+                for (rte_mbuf* packet = nullptr; end.interface->rx_queue(queue).receive({&packet, 1}) == 1;)
+                    sizes.push_back(Owned<rte_mbuf> { packet } -> pkt_len);
+            return sizes.size() >= size_t{3} * 16;
+        };
+        EXPECT_TRUE(loop.run_until(has_all, 10s));
+        EXPECT_EQ(std::ranges::count(sizes, 1500), 2 * 16);
+        EXPECT_EQ(std::ranges::count(sizes, 1068), 16);
+    }
+    shell("ethtool -k port | grep -q 'generic-receive-offload: on'");
+}
+
+// The namespace keeps the abstract socket to this test.
+TEST_F(KernelPorts, AMemifServerTakesAnotherUserOnlyWithASecret) {
+    for (const bool has_secret : {false, true}) {
+        const std::string more = has_secret ? ",socket=closed,secret=shared" : ",socket=open";
+        const EthernetDevice server{loop, {"net_memif7,role=server" + more, pool.get()}};
+        constexpr uid_t nobody = 65534;
+        ASSERT_EQ(syscall(SYS_setresuid, -1, nobody, -1), 0);  // This thread's alone, unlike seteuid().
+        const EthernetDevice client{loop, {"net_memif8,role=client" + more, pool.get()}};
+        ASSERT_EQ(syscall(SYS_setresuid, -1, 0, -1), 0);
+        for (const Instant end = std::chrono::steady_clock::now() + 30s;
+             !client.link_up() && std::chrono::steady_clock::now() < end;)
+            std::this_thread::sleep_for(1ms);
+        ASSERT_TRUE(server.link_up());
+        EXPECT_EQ(loop.run_until([&] { return !client.link_up(); }, has_secret ? 100ms : 30s), !has_secret);
+        loop.run_for(2ms);
+    }
 }
 
 }  // namespace
