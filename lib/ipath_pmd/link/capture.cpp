@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <pcap/pcap.h>
 #include <rte_errno.h>
+#include <sys/stat.h>
 
 #include "ipath/core/error.hpp"
 #include "ipath/core/log.hpp"
@@ -28,6 +29,23 @@ struct ErfHeader {
     BigEndian<uint16_t> wire_size;
 };
 
+// It will hold other people's traffic, so only we may read it, whatever was at the path before.
+FileDescriptor open_privately(const std::string& path) {
+    struct stat status{};
+    const auto check_owner = [&] {
+        if (status.st_uid != geteuid() && status.st_uid != 0)
+            throw SetupError{fmt::format("the capture {} belongs to user {}", path, status.st_uid),
+                             "remove it, or name another file", EPERM};
+    };
+    if (lstat(path.c_str(), &status) == 0) check_owner();
+    FileDescriptor file{open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600)};
+    if (fstat(file.get(), &status) != 0) return {};
+    check_owner();
+    if (S_ISREG(status.st_mode) && (fchmod(file.get(), 0600) != 0 || ftruncate(file.get(), 0) != 0))
+        return {};
+    return file;
+}
+
 }  // namespace
 
 struct Capture::Entry {
@@ -41,8 +59,7 @@ void Capture::CloseFile::operator()(pcap_dumper* file) const { pcap_dump_close(f
 
 Capture::Capture(ControlLoop& loop, const std::string& path)
     : path_{path}, queue_{make_ring(queue_depth, sizeof(Entry), SOCKET_ID_ANY, RING_F_SC_DEQ)} {
-    // It holds other people's traffic, so only its owner reads it.
-    FILE* stream = fdopen(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), "w");
+    FILE* stream = fdopen(open_privately(path).release(), "w");
     const std::unique_ptr<pcap_t, decltype(&pcap_close)> format{
         pcap_open_dead_with_tstamp_precision(DLT_ERF, sizeof(Entry), PCAP_TSTAMP_PRECISION_NANO), pcap_close};
     if (stream != nullptr) file_.reset(pcap_dump_fopen(format.get(), stream));

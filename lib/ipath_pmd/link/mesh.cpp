@@ -3,16 +3,29 @@
 #include <algorithm>
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 
 #include "ipath/core/error.hpp"
 
 namespace ipath {
 namespace {
 
-constexpr size_t max_bundles = 4096;
+// Across the link, each way. The peer chooses how many there are, so only the first get their memory at once.
+constexpr size_t max_rings = 4096;
+constexpr size_t max_populated_rings = 256;
 // How long a queue has to read what a departed writer left.
 constexpr Duration reading_grace = 2s;
 constexpr Duration reap_interval = 50ms;
+
+// For `count` more rings, beside those of `bundles` that cross the link. Throws a SetupError.
+RingBundle::Pages pages_for(size_t count, const auto& bundles, const auto& crosses) {
+    for (const auto& [number, bundle] : bundles)
+        if (crosses(bundle)) count += bundle.memory->rings().size();
+    if (count > max_rings)
+        throw SetupError{fmt::format("the link would need over {} rings one way", max_rings),
+                         "use fewer queues or interfaces at its ends", ENOSPC};
+    return count <= max_populated_rings ? RingBundle::Pages::huge_if_any : RingBundle::Pages::on_demand;
+}
 
 }  // namespace
 
@@ -85,9 +98,11 @@ void Mesh::wire(Outbox& outbox, Side side, const MeshMessage& lane) {
     const bool local = side == Side::local;
     if (local && lane.lane == Lane::any) return;
 
+    const auto crosses = [](const Outgoing& other) { return other.side == Side::remote; };
     FileDescriptor memfd;
     const auto memory = RingBundle::create(
-        lane.queues, local ? RingBundle::Pages::on_demand : RingBundle::Pages::huge_if_any, memfd);
+        lane.queues, local ? RingBundle::Pages::on_demand : pages_for(lane.queues, outgoing_, crosses),
+        memfd);
     const LaneKey key{lane.plane, lane.lane};
     Outbox::Target target{.lane = lane.lane, .carries_ip = lane.carries_ip != 0, .bundle = ++serial_};
     for (RingMemory& ring : memory->rings())
@@ -217,12 +232,17 @@ void Mesh::apply(const MeshMessage& message, const FileDescriptor& memfd) {
         peer_lanes_.erase(key);
         return;
     case MeshMessage::Kind::bundle_made:
-        if (incoming_.size() >= max_bundles) throw SetupError{"the peer made too many rings"};
         // It may have crossed our lane_closed.
         if (const auto lane = lanes_.find(key);
-            lane != lanes_.end() && lane->second.announcement.opening == message.opening)
-            read_from(++serial_, {key, RingBundle::adopt(lane->second.queues.size(), memfd), message.bundle},
-                      inspector_);
+            lane != lanes_.end() && lane->second.announcement.opening == message.opening) {
+            const size_t count = lane->second.queues.size();
+            const auto pages = pages_for(
+                count, incoming_, [](const Incoming& other) { return other.peer_bundle || other.ended; });
+            const auto memory = RingBundle::adopt(count, memfd);
+            if (pages != RingBundle::Pages::on_demand)
+                madvise(memory->rings().data(), memory->rings().size_bytes(), MADV_POPULATE_WRITE);
+            read_from(++serial_, {key, memory, message.bundle}, inspector_);
+        }
         return;
     case MeshMessage::Kind::bundle_ended:
         for (auto& [bundle, incoming] : incoming_)

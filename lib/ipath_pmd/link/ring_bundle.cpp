@@ -21,7 +21,7 @@ std::shared_ptr<RingBundle> map(const FileDescriptor& memfd, size_t count, size_
 FileDescriptor sealed_memfd(size_t size, unsigned flags) {
     FileDescriptor memfd{memfd_create("ipath-rings", MFD_CLOEXEC | MFD_ALLOW_SEALING | flags)};
     const bool sealed = memfd && ftruncate(memfd.get(), off_t(size)) == 0 &&
-                        fcntl(memfd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
+                        fcntl(memfd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0;
     return sealed ? std::move(memfd) : FileDescriptor{};
 }
 
@@ -47,8 +47,13 @@ std::shared_ptr<RingBundle> RingBundle::adopt(size_t count, const FileDescriptor
     if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(memfd.get(), &status) != 0 ||
         size_t(status.st_size) < size || size_t(status.st_size) > round_up(size, huge_page))
         throw SetupError{"the peer's rings are unsealed or of the wrong size"};
-    if (auto bundle = map(memfd, count, status.st_size, MAP_POPULATE)) return bundle;
-    throw SetupError::from_errno(errno, "map the peer's rings");
+    auto bundle = map(memfd, count, status.st_size, 0);
+    if (!bundle) throw SetupError::from_errno(errno, "map the peer's rings");
+    // Both ends have mapped them now. This forbids holes, which on hugepages can turn a read into SIGBUS.
+    // Linux before 5.1 does not know the seal.
+    if (fcntl(memfd.get(), F_ADD_SEALS, F_SEAL_FUTURE_WRITE) != 0 && errno != EINVAL)
+        throw SetupError{"the peer's rings cannot be sealed"};
+    return bundle;
 }
 
 RingBundle::~RingBundle() { munmap(rings_.data(), mapped_size_); }

@@ -19,7 +19,7 @@ using FrameSize = uint16_t;
 
 struct Hello {
     // The last byte changes with the layout of messages or rings.
-    static constexpr std::array<char, 8> our_protocol{'i', 'p', 'a', 't', 'h', 's', 'm', '2'};
+    static constexpr std::array<char, 8> our_protocol{'i', 'p', 'a', 't', 'h', 's', 'm', '3'};
 
     std::array<char, 8> protocol = our_protocol;
     BigEndian<Guid> guid;

@@ -1,5 +1,6 @@
 #include "ipath/ipath_pmd/link/shm_link.hpp"
 
+#include <deque>
 #include <fstream>
 
 #include <fcntl.h>
@@ -242,6 +243,52 @@ TEST(RingBundle, MemoryThatCouldShrinkOrIsTooSmallIsRefused) {
     const auto bundle = RingBundle::create(1, RingBundle::Pages::on_demand, sealed);
     EXPECT_THROW(RingBundle::adopt(2, sealed), SetupError);
     EXPECT_EQ(RingBundle::adopt(1, sealed)->rings().size(), 1U);
+}
+
+TEST(RingBundle, NoHoleCanBePunchedOnceBothEndsHaveIt) {
+    FileDescriptor memfd;
+    const auto ours = RingBundle::create(1, RingBundle::Pages::on_demand, memfd);
+    const auto punch = [&] {
+        return fallocate(memfd.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 4096);
+    };
+    EXPECT_EQ(punch(), 0);
+    const auto theirs = RingBundle::adopt(1, memfd);
+    EXPECT_NE(punch(), 0);
+    EXPECT_NE(madvise(ours->rings().data(), 4096, MADV_REMOVE), 0);
+
+    const auto unsealable = RingBundle::create(1, RingBundle::Pages::on_demand, memfd);
+    ASSERT_EQ(fcntl(memfd.get(), F_ADD_SEALS, F_SEAL_SEAL), 0);
+    EXPECT_THROW(RingBundle::adopt(1, memfd), SetupError);
+}
+
+TEST_F(Shm, APeerWithTooManyQueuesGetsLittleMemoryAndThenAReset) {
+    const auto a = start(1);
+    const auto b = start(2);
+    const auto shared_mib = [] {
+        size_t pages = 0;
+        std::ifstream{"/proc/self/statm"} >> pages >> pages >> pages;
+        return pages * getpagesize() >> 20;
+    };
+    const size_t before = shared_mib();
+    b->connection.reset();
+    std::deque<Inbox> inboxes;
+    std::vector<Subscription> lanes;
+    const auto open_lane = [&] {
+        std::vector<Inbox*> queues(Mesh::max_queues);
+        for (Inbox*& queue : queues) queue = &inboxes.emplace_back(b->gate);
+        lanes.push_back(b->link.mesh().open_lane(Plane::datagram, Lane(lanes.size() + 2), queues));
+        loop.run_for(1ms);
+    };
+    while (lanes.size() < 63) open_lane();
+    EXPECT_EQ(a->counter("link_resets"), 0U);
+    EXPECT_LT(shared_mib(), before + size_t{2} * 300);  // Both ends' mappings count, of 4033 rings.
+    open_lane();
+    EXPECT_EQ(a->counter("link_resets"), 1U);
+
+    lanes.clear();
+    loop.run_for(200ms);
+    EXPECT_TRUE(a->send(1));
+    EXPECT_EQ(b->receive(), Packets{numbered_packet(1)});
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include <gmock/gmock.h>
 
 #include "ipath/core/error.hpp"
@@ -69,6 +71,19 @@ TEST_F(Registry, CapturesTheSweep) {
     EXPECT_GE(frames.size(), 10);
     for (const CapturedFrame& frame : frames)
         EXPECT_EQ(parse_packet(frame.packet())->bth.dest_qp.get(), Qpn::smi);
+}
+
+TEST_F(Registry, ACaptureIsItsOwnersAloneWhateverWasThere) {
+    namespace fs = std::filesystem;
+    const std::string file = folder / "a.pcap";
+    std::ofstream{file} << std::string(1000, 'x');
+    fs::permissions(file, fs::perms{0666});
+    open({.target = path, .guid = Guid{1}, .capture = file});
+    EXPECT_EQ(fs::status(file).permissions(), fs::perms{0600});
+    EXPECT_TRUE(read_capture(file).empty());
+
+    if (chown(file.c_str(), geteuid() + 1, -1) != 0) return;  // Only root can give it away.
+    EXPECT_THROW(open({.target = path, .guid = Guid{1}, .capture = file}), SetupError);
 }
 
 }  // namespace
