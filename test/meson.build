@@ -5,6 +5,7 @@ test_support = declare_dependency(
     files(
       'support/captures.cpp',
       'support/main.cpp',
+      'support/scarcity.cpp',
       'support/simulator.cpp',
       'support/vector_widths.cpp',
     ),

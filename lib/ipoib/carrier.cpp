@@ -43,7 +43,12 @@ std::optional<Gid> Carrier::find_gid() const {
     return found == gids.end() ? std::nullopt : std::optional{*found};
 }
 
+void Carrier::hold_down(bool down) {
+    if (std::exchange(held_down_, down) != down) follow_port();
+}
+
 std::optional<uint16_t> Carrier::find_pkey() const {
+    if (held_down_) return std::nullopt;
     const PortAttributes& port = port_.attributes();
     if (options_.pkey) return port.index_of(*options_.pkey);
     return port.pkeys.empty() ? std::nullopt : port.index_of(port.pkeys.front());
@@ -128,6 +133,7 @@ void Carrier::explain() {
 
 std::string Carrier::why_down() const {
     if (up_) return {};
+    if (held_down_) return "the application has set its link down; set it up again";
     if (port_.attributes().state != IBV_PORT_ACTIVE) return port_.why_down();
     if (!find_gid())
         return fmt::format(

@@ -32,6 +32,9 @@ public:
     // The last that it knew, while it is down.
     [[nodiscard]] uint32_t mtu() const;
 
+    // While it is held down it is in no partition, and the port's other users go on.
+    void hold_down(bool down);
+
 private:
     [[nodiscard]] std::optional<Gid> find_gid() const;
     [[nodiscard]] std::optional<uint16_t> find_pkey() const;
@@ -50,6 +53,7 @@ private:
     const std::function<void(Change)> changed_;
 
     bool up_ = false;
+    bool held_down_ = false;
     Gid gid_;
     Pkey pkey_ = Pkey::none;
     std::optional<rdmacm::Group> broadcast_;

@@ -52,6 +52,7 @@ public:
     [[nodiscard]] rdmacm::SaClient& sa() const { return *sa_; }
     // Null unless it has connected mode's queues.
     [[nodiscard]] const rdmacm::IbCm* cm() const { return connections_ ? &connections_->cm() : nullptr; }
+    [[nodiscard]] Carrier& carrier() { return carrier_; }
     [[nodiscard]] const Carrier& carrier() const { return carrier_; }
     [[nodiscard]] inet::AdjacencyTable& table() { return table_; }
     [[nodiscard]] Peers& peers() { return peers_; }

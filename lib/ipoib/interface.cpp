@@ -4,6 +4,7 @@
 #include "ipath/inet/steering.hpp"
 #include "ipath/ipoib/cm_network.hpp"
 #include "ipath/ipoib/datapath.hpp"
+#include "ipath/ipoib/sent_count.hpp"
 
 namespace ipoib {
 namespace {
@@ -157,15 +158,17 @@ public:
     }
 
     void report(Tally& tally) const override {
-        engine_.report(tally);
+        Tally sending;
+        for (const auto& queue : tx_) queue->report(sending);
+        sent_.report(engine_, std::move(sending), tally);
         engine_.sa().report(tally);
         if (const rdmacm::IbCm* cm = engine_.cm()) cm->report(tally);
         for (const auto& queue : rx_) queue->report(tally);
-        for (const auto& queue : tx_) queue->report(tally);
     }
 
 private:
     Engine engine_;
+    mutable SentCount sent_;
     std::vector<OnSocket<NativeRxQueue>> rx_;
     std::vector<OnSocket<NativeTxQueue>> tx_;
 };

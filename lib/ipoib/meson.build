@@ -14,6 +14,7 @@ sources += files(
   'ethdev/frame_link.cpp',
   'ethdev/mac.cpp',
   'ethdev/offloads.cpp',
+  'ethdev/prober.cpp',
   'ethdev/rx_queue.cpp',
   'ethdev/snooping.cpp',
   'ethdev/statistics.cpp',

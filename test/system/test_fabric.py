@@ -43,7 +43,7 @@ def test_a_slow_receiver_gets_all_that_entered_the_switch(lab, lcores):
     sender.command("stop")
 
     def on_the_way():
-        return sender.stats(1)["opackets"] - receiver.stats()["ipackets"] - sum(sender.drops(1).values())
+        return sender.stats(1)["opackets"] - receiver.stats()["ipackets"]
 
     receiver.until(lambda: on_the_way() <= 0, "the last packet")
     assert fabric.switch_drops() == receiver.drops() == {}

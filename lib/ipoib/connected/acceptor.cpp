@@ -11,6 +11,9 @@ using rdmacm::RejectReason;
 
 // Senders close their own idle connections, so this is for those of peers that have gone.
 constexpr int idle_factor = 2;
+// From one port, whatever QPNs it claims. Linux opens one for each of our addresses, and we one for each
+// queue.
+constexpr ptrdiff_t most_for_a_peer = 1024;
 
 // A DREQ can overtake the last packets, and Linux, told to disconnect, goes on sending until its timewait
 // ends. That follows from the packet lifetime, which the peer chooses.
@@ -60,7 +63,9 @@ void Acceptor::on_request(std::unique_ptr<rdmacm::Connection> request,
     const Greeting greeting = Greeting::in(details.offer);
     const PeerId peer{details.path.dgid, greeting.qpn.get()};
     forget_earlier_life(peer, greeting);
-    if (size() >= exchange_.limits.receiving) {
+    const ptrdiff_t of_this_peer = std::distance(accepted_.lower_bound({peer.first, Qpn{}}),
+                                                 accepted_.upper_bound({peer.first, Qpn::multicast}));
+    if (size() >= exchange_.limits.receiving || of_this_peer >= most_for_a_peer) {
         exchange_.events.add(Event::over_limit);
         return request->reject(RejectReason::no_resources);
     }

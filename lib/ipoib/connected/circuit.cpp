@@ -46,10 +46,14 @@ Circuit::~Circuit() {
 
 void Circuit::set_path(const std::optional<rdmacm::Path>& path) {
     if (std::exchange(path_, path) == path) return;
-    const bool wanted = wanted_ || state_ == State::connecting;
     failures_ = 0;
+    start_afresh();
+}
+
+void Circuit::start_afresh() {
+    const bool wanted = wanted_ || state_ == State::connecting;
     rest();
-    if (wanted && path_) want();
+    if (wanted) want();
 }
 
 void Circuit::want() {

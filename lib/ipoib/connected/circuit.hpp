@@ -20,8 +20,8 @@ public:
     void greeted(const Greeting& greeting);
     // The peer has shown that it is alive.
     void heard();
-    // Closes its connections until a packet waits again.
-    void rest();
+    // Closes its connections, and opens others if packets were waiting for them.
+    void start_afresh();
 
     [[nodiscard]] const Dialer::Ends& ends() const { return ends_; }
 
@@ -33,6 +33,7 @@ private:
         backing_off,  // Packets go as datagrams.
     };
 
+    void rest();
     void connect();
     void call(size_t queue);
     void on_event(size_t queue, const rdmacm::CmEvent& event);

@@ -16,7 +16,7 @@ void Dialer::greeted(const PeerId& peer, const Greeting& greeting) {
 }
 
 void Dialer::close_all() {
-    for (const auto& [peer, circuit] : circuits_) circuit->rest();
+    for (const auto& [peer, circuit] : circuits_) circuit->start_afresh();
 }
 
 bool Dialer::reserve() {

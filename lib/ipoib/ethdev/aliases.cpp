@@ -36,7 +36,8 @@ void Aliases::evict_one() {
     auto next = entries_.upper_bound(eviction_hand_);
     for (size_t spared = 0;; ++next) {
         if (next == entries_.end()) next = entries_.begin();
-        if (!next->second.adjacency->take_used() || ++spared == capacity) break;
+        std::ignore = take_used(next->first);
+        if (!std::exchange(next->second.spared, false) || ++spared == capacity) break;
     }
     eviction_hand_ = next->first;
     engine_.table().set_target(*next->second.adjacency, inet::unresolved_target);
@@ -53,6 +54,13 @@ std::optional<HardwareAddress> Aliases::address_of(const Mac& alias) const {
 Mac Aliases::source_of(Lid lid) const {
     const uint64_t word = (*sources_)[raw(lid)].load(std::memory_order_relaxed);
     return load<Mac>(&word);
+}
+
+bool Aliases::take_used(const Mac& alias) {
+    Entry& entry = entries_.at(alias);
+    const bool used = entry.adjacency->take_used();
+    entry.spared |= used;
+    return used;
 }
 
 void Aliases::note_probe(const Mac& alias) {

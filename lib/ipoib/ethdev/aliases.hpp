@@ -26,11 +26,14 @@ public:
 
     // The application probes this neighbour. If it ignored the last probe, its path may have changed.
     void note_probe(const Mac& alias);
+    // Whether a frame has gone to this alias since the last call.
+    [[nodiscard]] bool take_used(const Mac& alias);
 
 private:
     struct Entry {
         std::shared_ptr<inet::Adjacency> adjacency;
         bool probed = false;
+        bool spared = false;  // take_used() has seen a use that eviction has not.
     };
     void bind(const Mac& alias, const HardwareAddress& address);
     void evict_one();

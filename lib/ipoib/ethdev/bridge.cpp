@@ -71,10 +71,11 @@ void Bridge::discard() {
 }
 
 void Bridge::report(Tally& tally) const {
-    engine_.report(tally);
+    Tally sending;
+    report_queues(tx_, "tx", sending);
+    sent_.report(engine_, std::move(sending), tally);
     translator_.report(tally);
     report_queues(rx_, "rx", tally);
-    report_queues(tx_, "tx", tally);
 }
 
 }  // namespace ipoib::ethdev

@@ -4,6 +4,7 @@
 #include "ipath/ipoib/ethdev/rx_queue.hpp"
 #include "ipath/ipoib/ethdev/too_big_errors.hpp"
 #include "ipath/ipoib/ethdev/tx_queue.hpp"
+#include "ipath/ipoib/sent_count.hpp"
 
 namespace ipoib::ethdev {
 
@@ -39,6 +40,7 @@ private:
     std::vector<OnSocket<RxQueue>> rx_;
     std::vector<OnSocket<TxQueue>> tx_;
     std::optional<TooBigErrors> too_big_errors_;
+    mutable SentCount sent_;
     Subscription changes_;
     Advisor advisor_;
 };

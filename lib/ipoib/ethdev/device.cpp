@@ -39,6 +39,12 @@ void Device::stop() {
     bridge_.reset();
 }
 
+void Device::reset() {
+    const std::scoped_lock lock{*loop_};
+    learned_ = {};
+    reset_counters();
+}
+
 rte_eth_link Device::link() const {
     const bool up = bridge_->is_up();
     const int speed = ibv_rate_to_mbps(port_->attributes().rate);

@@ -19,6 +19,8 @@ public:
     // `link_changed` is called on the control lcore, until stop() returns.
     void start(const QueueSettings& queues, std::function<void(const rte_eth_link&)> link_changed);
     void stop();
+    // Of a stopped port: forgets its aliases, its snooped groups and its counters.
+    void reset();
     // These last until stop().
     [[nodiscard]] RxQueue& rx_queue(size_t index) { return bridge_->rx_queue(index); }
     [[nodiscard]] TxQueue& tx_queue(size_t index) { return bridge_->tx_queue(index); }

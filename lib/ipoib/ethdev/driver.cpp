@@ -153,6 +153,14 @@ int stop(rte_eth_dev* dev) {
     return 0;
 }
 
+// Until the next stop.
+int hold_link_down(rte_eth_dev* dev, bool down) {
+    const Device& device = device_of(dev);
+    const std::scoped_lock lock{device.loop()};
+    if (device.bridge() == nullptr) return down ? 0 : -ENETDOWN;
+    return guarded(dev->data->name, [&] { device.bridge()->engine().carrier().hold_down(down); });
+}
+
 int close(rte_eth_dev* dev) {
     if (dev->process_private == nullptr) return 0;  // A secondary process, which has none of it.
     stop(dev);
@@ -199,7 +207,10 @@ const eth_dev_ops operations{
     .dev_configure = configure,
     .dev_start = start,
     .dev_stop = stop,
+    .dev_set_link_up = [](rte_eth_dev* dev) { return hold_link_down(dev, false); },
+    .dev_set_link_down = [](rte_eth_dev* dev) { return hold_link_down(dev, true); },
     .dev_close = close,
+    .dev_reset = [](rte_eth_dev* dev) { return device_of(dev).reset(), 0; },
     .link_update = [](rte_eth_dev*, int) { return 0; },  // The control lcore keeps it up to date.
     .promiscuous_enable = no_filter,
     .promiscuous_disable = no_filter,

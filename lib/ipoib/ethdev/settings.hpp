@@ -33,7 +33,14 @@ struct QueueSettings {
 
 // What the application believes that the port knows, and which therefore outlasts a stop.
 struct Learned {
+    struct Watch {
+        IpAddress address;  // One that the neighbour answers for.
+        Instant due;
+        unsigned attempts = 0;
+    };
+
     std::map<Mac, HardwareAddress> aliases;
+    std::map<Mac, Watch> watches;
     std::set<IpAddress> groups;         // From its IGMP and MLD.
     bool application_resolves = false;  // It has sent ARP or ND.
 };

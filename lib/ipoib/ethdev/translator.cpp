@@ -17,7 +17,8 @@ Translator::Translator(Engine& engine, const Settings& settings, Learned& learne
       settings_{settings},
       learned_{learned},
       deliver_{std::move(deliver)},
-      aliases_{engine, learned.aliases} {
+      aliases_{engine, learned.aliases},
+      prober_{engine, aliases_, learned.watches} {
     for (const IpAddress& group : learned.groups) snooped_[group] = engine.groups().join(group);
     follow_multicast_list();
 }
@@ -25,7 +26,7 @@ Translator::Translator(Engine& engine, const Settings& settings, Learned& learne
 void Translator::from_link(const Arrival& arrival, Bytes body, const std::optional<HardwareAddress>& sender) {
     if (sender) aliases_.learn(*sender, arrival.source);
     if (type_of(arrival.tag) == EtherType::arp) return arp_from_link(arrival, body);
-    if (inet::is_address_resolution(type_of(arrival.tag), body)) return nd_from_link(arrival, body);
+    if (inet::is_address_resolution(type_of(arrival.tag), body)) return nd_from_link(arrival, body, sender);
     // A peer may send any packet by the control path. IGMP and MLD of ours do.
     const bool v4 = type_of(arrival.tag) == EtherType::ipv4;
     if (!v4 && type_of(arrival.tag) != EtherType::ipv6) return;
@@ -46,20 +47,35 @@ void Translator::arp_from_link(const Arrival& arrival, Bytes body) {
     auto arp = ArpMessage::parse(body, sizeof(HardwareAddress));
     if (!arp || !HardwareAddress::of(arp->sender_link).is_unicast())
         return drops_.add(TranslatorDrop::rx_drop_bad_arp_or_nd);
+    const auto outcome = prober_.hear(arp->sender, HardwareAddress::of(arp->sender_link));
+    const bool answers_probe = outcome != Prober::Outcome::unasked && arp->target.is_unspecified();
+    if (answers_probe && outcome == Prober::Outcome::confirmed) return;
+    // The application hears what a host that has a new MAC would announce.
+    if (answers_probe) arp = {ArpMessage::Operation::request, arp->sender_link, arp->sender, {}, arp->sender};
+
     const bool request = arp->operation == ArpMessage::Operation::request;
     if (!concerns_application(request && arp->sender != arp->target, arp->target)) return;
     arp->sender_link = to_ethernet(arp->sender_link);
     arp->target_link = request ? LinkAddress{} : to_ethernet(arp->target_link);
-    deliver(arrival.multicast ? broadcast_mac : settings_.mac, arrival, arp->build());
+    deliver(arrival.multicast || answers_probe ? broadcast_mac : settings_.mac, arrival, arp->build());
 }
 
-void Translator::nd_from_link(const Arrival& arrival, Bytes body) {
-    const auto message = NdMessage::parse(body, sizeof(HardwareAddress));
+void Translator::nd_from_link(const Arrival& arrival, Bytes body,
+                              const std::optional<HardwareAddress>& sender) {
+    auto message = NdMessage::parse(body, sizeof(HardwareAddress));
     if (!message) return drops_.add(TranslatorDrop::rx_drop_bad_arp_or_nd);
     const bool question = message->type == NdType::neighbor_solicitation;
-    if ((question || message->type == NdType::neighbor_advertisement) &&
-        !concerns_application(question, message->target))
-        return;
+    const bool answer = message->type == NdType::neighbor_advertisement;
+    const auto outcome = prober_.hear(answer ? message->target : message->source, sender);
+    std::vector<uint8_t> announcement;
+    if (answer && outcome != Prober::Outcome::unasked &&
+        message->destination == engine_.link_local_address()) {
+        if (outcome == Prober::Outcome::confirmed) return;
+        message->destination = inet::all_nodes;
+        message->flags = (message->flags & NdMessage::router_flag) | NdMessage::override_flag;
+        body = announcement = message->build();
+    }
+    if ((question || answer) && !concerns_application(question, message->target)) return;
     const auto translated = inet::translate_nd(body, sizeof(HardwareAddress),
                                                [this](const auto& address) { return to_ethernet(address); });
     if (!translated) return drops_.add(TranslatorDrop::rx_drop_bad_arp_or_nd);

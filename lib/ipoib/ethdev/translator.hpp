@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ipath/ipoib/ethdev/aliases.hpp"
+#include "ipath/ipoib/ethdev/prober.hpp"
 
 namespace ipoib::ethdev {
 
@@ -30,7 +30,7 @@ public:
 
 private:
     void arp_from_link(const Arrival& arrival, Bytes body);
-    void nd_from_link(const Arrival& arrival, Bytes body);
+    void nd_from_link(const Arrival& arrival, Bytes body, const std::optional<HardwareAddress>& sender);
     [[nodiscard]] bool concerns_application(bool question, const IpAddress& target) const;
     void deliver(const Mac& destination, const Arrival& arrival, Bytes body) const;
     [[nodiscard]] inet::LinkAddress to_ethernet(const inet::LinkAddress& address);
@@ -46,6 +46,7 @@ private:
     Learned& learned_;
     std::function<void(Bytes)> deliver_;
     Aliases aliases_;
+    Prober prober_;
     std::map<IpAddress, Subscription> snooped_;
     std::vector<Subscription> listed_;
     uint64_t too_many_groups_ = 0;

@@ -79,6 +79,13 @@ public:
 
     void forget() override { held_.reset(); }
 
+    [[nodiscard]] std::optional<Duration> renewal() const override {
+        // A non-member does not keep its group, which may end and come back at another MLID.
+        if (held_ && held_->join_state() == UMAD_SA_MCM_JOIN_STATE_SEND_ONLY_NON_MEMBER) return 10s;
+        // A user of the port that we cannot see may leave for all of us.
+        return shared_ ? std::optional{30s} : std::nullopt;
+    }
+
 private:
     // The port's other users, if it has any, use its first GID and are never non-members.
     void start_sharing(const McMemberRecord& record, uint8_t join_state) {

@@ -17,6 +17,8 @@ public:
     virtual ipath::Subscription leave(std::function<void()> done) = 0;
     // The SA no longer knows of the place, as after the port has been down.
     virtual void forget() = 0;
+    // How soon to join again, if the place could be lost with no event to say so.
+    [[nodiscard]] virtual std::optional<ipath::Duration> renewal() const = 0;
 };
 
 // Makes seats that are taken with our own MCMemberRecord MADs.

@@ -65,8 +65,9 @@ private:
             if (must_join_) return stepper_.start();  // The request has changed meanwhile.
             if (result && key_.serial != 0) take_name(result->mgid);
             listeners_.announce(result);
-            must_join_ = !result;
-            stepper_.start(result || listeners_.empty() ? Duration{} : pause_);
+            const std::optional<Duration> wait = result ? seat_->renewal() : pause_;
+            must_join_ = wait.has_value();
+            stepper_.start(listeners_.empty() ? Duration{} : wait.value_or(Duration{}));
             pause_ = result ? first_pause : std::min(2 * pause_, longest_pause);
         });
     }

@@ -169,6 +169,23 @@ size_t memory_in_use() {
 }
 
 // Each is to a neighbour of its own, and one interface answers for them all.
+TEST_F(Connected, OnePeerCannotTakeEveryConnection) {
+    Host& a = add(1);
+    Host& b = add(2, {.interface = {.mode = Mode::connected, .connections = {.receiving = 1030}}});
+    Host& c = add(3);
+    ipoib::HardwareAddress address = address_of(b);
+    redirect_to(ipoib::connected::service_of(address.qpn.get()));
+    for (unsigned i = 0; i < 1030; ++i, step()) {
+        address.qpn = Qpn{0x80'0000 + i};
+        a.interface->set_neighbor(inet::host(100 + i), address.link_address());
+        a.send(inet::host(100 + i));
+    }
+    run_for(10ms);
+    EXPECT_EQ(b.connections(Direction::receive), 1024U);
+    EXPECT_GE(b.count("connections_over_limit"), 6U);
+    EXPECT_TRUE(delivers(c, b, largest));
+}
+
 TEST_F(Connected, AThousandIdleConnectionsCostUnder4KiBEach) {
     constexpr unsigned many = 1000;
     Host& a = add(1);

@@ -49,16 +49,6 @@ TEST(Options, TakeGoodValuesAndNameTheChoicesForBadOnes) {
             << key << value;
 }
 
-struct TwoHosts : Subnet {
-    TwoHosts() {
-        activate();
-        EXPECT_TRUE(comes_up(one) && comes_up(two));
-        loop.run_for(5s);
-    }
-    Host one{a.port, 1};
-    Host two{b.port, 2};
-};
-
 TEST_F(TwoHosts, LoseNothingAndKeepOrderWhileResolving) {
     for (const bool v4 : {true, false}) {
         std::vector<Packet> sent;
@@ -130,6 +120,22 @@ TEST_F(TwoHosts, FindAGroupThatAppearsLater) {
     EXPECT_THAT(one.drops(), ElementsAre(Pair("tx_drop_neighbor_unreachable", 200)));
     const auto listening = two->join(group);
     EXPECT_TRUE(reaches(one, two, group, 2s));
+}
+
+TEST_F(TwoHosts, FollowAGroupThatEndsAndComesBackAtAnotherLid) {
+    const IpAddress group = ip("233.252.0.1");
+    auto listening = two->join(group);
+    ASSERT_TRUE(reaches(one, two, group));
+    listening.reset();
+    loop.run_for(10ms);
+    members.erase(mgid_of(group, Pkey::default_full));
+    mlid = Lid{0xc007};
+    listening = two->join(group);
+    const auto has_followed = [&] {
+        const auto entries = one->groups();
+        return std::ranges::find(entries, group, &GroupEntry::address)->path.value().dlid == mlid;
+    };
+    EXPECT_TRUE(run_until(has_followed, 11s));
 }
 
 TEST_F(TwoHosts, SendToRoutersForAWiderGroupWithNoListener) {
@@ -274,16 +280,15 @@ TEST_F(QuietPeer, AThousandResolveAtOnceThroughALossySa) {
     ASSERT_TRUE(comes_up(two) && reaches(one, two, two.v4));
     crowd = true;
     sa_loss = 0.1;
-    const uint64_t before = one.tally().at("tx_packets");
     for (unsigned number = 1; number <= 1000; ++number)
         ASSERT_TRUE(one.send(udp(one.v4, inet::host(number))));
 
-    uint64_t established = 0;
-    for (; established < 400; ++established, loop.run_for(10ms)) {
+    for (int established = 0; established < 400; ++established, loop.run_for(10ms)) {
         ASSERT_TRUE(one.send(udp(one.v4, two.v4)));
         ASSERT_EQ(two.receive().size(), 1U);
     }
-    EXPECT_EQ(one.tally().at("tx_packets") - before - established, 1000U);
+    // The crowd's QP has no receive queue, so this is as far as their packets get.
+    EXPECT_THAT(one.drops(), ElementsAre(Pair("tx_drop_no_such_qp", 1000)));
     EXPECT_EQ(rte_mempool_in_use_count(one.pool.get()), 0U);
     EXPECT_LT(path_queries, 1020U);
 }

@@ -1,1 +1,1 @@
-unit_tests += {'name': 'ipoib', 'sources': files('interface_test.cpp')}
+unit_tests += {'name': 'ipoib', 'sources': files('exhaustion_test.cpp', 'interface_test.cpp')}

@@ -58,6 +58,7 @@ struct Subnet : testing::Test, test::EmptyLab {
         const End* to = owner_of(record.dgid) != nullptr || !crowd ? owner_of(record.dgid) : &b;
         if (to == nullptr) return sa_status(UMAD_SA_STATUS_NO_RECORDS);
         record.dlid = to->lid();
+        if (const End* from = owner_of(record.sgid)) record.slid = from->lid();
         record.mtu = Selected::exactly(group_mtu);
         return 0;
     }
@@ -70,7 +71,7 @@ struct Subnet : testing::Test, test::EmptyLab {
         if (record.join_state() != full_member && std::ranges::none_of(group, is_full))
             return sa_status(UMAD_SA_STATUS_REQ_INVALID);
         group[record.port_gid] |= record.join_state();
-        record.mlid = Lid::first_multicast;  // One for all, so that only MGIDs tell groups apart.
+        record.mlid = mlid;
         record.qkey = qkey;
         record.mtu = Selected::exactly(group_mtu);
         record.rate = Selected::exactly(IBV_RATE_10_GBPS);
@@ -94,6 +95,7 @@ struct Subnet : testing::Test, test::EmptyLab {
     bool crowd = false;
     uint16_t join_status = 0;
     ibv_mtu group_mtu = IBV_MTU_2048;
+    Lid mlid = Lid::first_multicast;  // One for all, so that only MGIDs tell groups apart.
     Qkey qkey{0x0b1b};
     size_t path_queries = 0;
     std::map<Gid, std::map<Gid, uint8_t>> members;
@@ -106,6 +108,16 @@ struct Subnet : testing::Test, test::EmptyLab {
                        UMAD_SA_CLASS_VERSION,
                        {UMAD_METHOD_GET, UMAD_METHOD_SET, UMAD_SA_METHOD_DELETE},
                        std::bind_front(&Subnet::hear, this)});
+};
+
+struct TwoHosts : Subnet {
+    TwoHosts() {
+        activate();
+        EXPECT_TRUE(comes_up(one) && comes_up(two));
+        loop.run_for(5s);
+    }
+    Host one{a.port, 1};
+    Host two{b.port, 2};
 };
 
 // A bare QP in the default partition, for playing another implementation.

@@ -108,5 +108,30 @@ TEST_F(Ethdev, StopsAndStartsSingleQueues) {
     EXPECT_EQ(body_of(b->receive()), udp(one, two));
 }
 
+TEST_F(Ethdev, SetsItsLinkDownAndUp) {
+    start();
+    expect_carried(udp(one, two));
+    ASSERT_EQ(rte_eth_dev_set_link_down(b->id), 0);
+    EXPECT_FALSE(b->is_up());
+    a->send(frame(stock_peer, udp(one, two)));
+    EXPECT_TRUE(eventually([&] { return b->poll() == nullptr && b->stats().ierrors > 0; }));
+    EXPECT_EQ(b->stats().ipackets, 1U);
+    ASSERT_EQ(rte_eth_dev_set_link_up(b->id), 0);
+    ASSERT_TRUE(eventually([&] { return b->is_up(); }));
+    expect_carried(udp(one, two));
+}
+
+TEST_F(Ethdev, AResetForgetsCountersAndTheHashCanBeAskedFor) {
+    start();
+    expect_carried(udp(one, two));
+    ASSERT_EQ(rte_eth_dev_reset(a->id), 0);
+    EXPECT_EQ(a->stats().opackets, 0U);
+    a->start({.queues = 2});
+    EXPECT_EQ(body_of(insist(frame(stock_peer, udp(one, two)))), udp(one, two));
+    rte_eth_rss_conf hash{};
+    ASSERT_EQ(rte_eth_dev_rss_hash_conf_get(a->id, &hash), 0);
+    EXPECT_EQ(hash.rss_hf, RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP);
+}
+
 }  // namespace
 }  // namespace ipoib::ethdev
