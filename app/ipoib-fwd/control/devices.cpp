@@ -53,8 +53,14 @@ std::shared_ptr<rte_mempool> Devices::lease_pool(const PortConfig& config, unsig
     auto pool = std::ranges::find_if(pools_, [&](const Pool& spare) {
         return spare.lease.expired() && spare.mbufs->size == size && spare.frame_room == frame_room;
     });
-    if (pool == pools_.end())
-        pool = pools_.insert(pool, {make_pool("router", size, frame_room, worker_socket()), frame_room});
+    if (pool == pools_.end()) {
+        // Other ports' transmit rings may still hold a spare one's mbufs.
+        pools_.remove_if([](const Pool& spare) {
+            return spare.lease.expired() && rte_mempool_full(spare.mbufs.get()) != 0;
+        });
+        pool =
+            pools_.insert(pools_.end(), {make_pool("router", size, frame_room, worker_socket()), frame_room});
+    }
     std::shared_ptr<rte_mempool> lease{pool->mbufs.get(), [](rte_mempool*) {}};
     pool->lease = lease;
     return lease;

@@ -96,7 +96,10 @@ void Host::answer_echo(RoutedPort& port, const rte_mbuf* request, bool to_group)
         to_group ? source_towards(port, inet::source_of(header_of(request))) : inet::destination_of(request);
     if (!source) return events_.add(HostEvent::no_source_address);
     auto reply = inet::make_echo_reply(port.pool(), request, *source);
-    if (!reply) return events_.add(HostEvent::ignored);
+    if (!reply) {
+        const Owned<rte_mbuf> spare{rte_pktmbuf_alloc(port.pool())};
+        return events_.add(spare ? HostEvent::ignored : HostEvent::no_mbuf);
+    }
     send(port, std::move(reply), HostEvent::echo_replies);
 }
 

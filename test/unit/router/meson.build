@@ -4,6 +4,7 @@ examples = declare_dependency(
 unit_tests += {'name': 'router', 'dependencies': [router, examples], 'sources': files(
   'config_test.cpp',
   'control_test.cpp',
+  'exhaustion_test.cpp',
   'forwarding_test.cpp',
   'rig.cpp',
   'route_table_test.cpp',

@@ -129,7 +129,7 @@ TEST_F(RouteTableTest, NodesAndNeighboursOutliveTheBurstThatMaySeeThem) {
     EXPECT_EQ(neighbor_.use_count(), 1);
 }
 
-TEST_F(RouteTableTest, OneNextHopTooManyIsRefusedAndChangesNothing) {
+TEST_F(RouteTableTest, OneNextHopTooManyIsRefusedUntilAnotherGoes) {
     const auto set_numbered = [&](uint32_t number) {
         const BigEndian<uint32_t> address = 0xc612'0000 + number;
         const IpAddress host = IpAddress::from_v4(&address);
@@ -139,6 +139,11 @@ TEST_F(RouteTableTest, OneNextHopTooManyIsRefusedAndChangesNothing) {
     EXPECT_THROW(set_numbered(0), SetupError);
     EXPECT_EQ(port_for("198.18.0.0"), nowhere);
     EXPECT_EQ(table_.count(Origin::kernel), Fib::max_hops - 1);
+
+    table_.erase(inet::Prefix::parse("198.18.0.1/32"), Origin::kernel);
+    loop_.readers().drain();
+    set_numbered(0);
+    EXPECT_NE(port_for("198.18.0.0"), nowhere);
 }
 
 TEST_F(RouteTableTest, ASmallTableTakesLittleMemory) {
