@@ -35,7 +35,8 @@ ibv_qp* create_qp(ibv_pd* domain, const ibv_qp_init_attr& wanted) {
     auto* qp = new MockQp{{{.context = domain->context,
                             .send_cq = wanted.send_cq,
                             .recv_cq = wanted.recv_cq,
-                            .qp_num = ++serial}},
+                            .qp_num = ++serial,
+                            .qp_type = wanted.qp_type}},
                           wanted.cap};
     adapter().qps.insert(qp);
     return &qp->qp_base;
@@ -154,6 +155,8 @@ int ibv_query_device(ibv_context*, ibv_device_attr* limits) {
     *limits = {.vendor_id = adapter().features.vendor,
                .device_cap_flags = adapter().features.checksums ? unsigned{IBV_DEVICE_UD_IP_CSUM} : 0,
                .max_sge = 30,
+               .max_cqe = 65536,
+               .max_srq = 16,
                .phys_port_cnt = 2};
     return 0;
 }

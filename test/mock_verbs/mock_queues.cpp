@@ -148,17 +148,21 @@ int next_poll(ibv_cq_ex* queue) {
 
 void run_sends(MockQp& qp) {
     if (adapter().removed) return;
+    // An RC send always completes, and goes nowhere.
+    const bool connected = qp.qp_base.qp_type == IBV_QPT_RC;
     for (const MockQp::Send& send : std::exchange(qp.sends, {})) {
-        ibv_wc entry{.wr_id = send.request.wr_id};
+        ibv_wc entry{.wr_id = send.request.wr_id, .qp_num = qp.qp_base.qp_num};
         if (qp.qp_base.state != IBV_QPS_RTS) {
             entry.status = IBV_WC_WR_FLUSH_ERR;
         } else if (adapter().sends_until_failure-- == 0) {
             entry.status = IBV_WC_LOC_QP_OP_ERR;
             qp.qp_base.state = IBV_QPS_SQE;
+        } else if (connected) {
+            for (const ibv_sge& piece : send.pieces) checked(piece);
         } else {
             deliver(qp, send);
         }
-        if (entry.status != IBV_WC_SUCCESS || (send.request.send_flags & IBV_SEND_SIGNALED) != 0)
+        if (connected || entry.status != IBV_WC_SUCCESS || (send.request.send_flags & IBV_SEND_SIGNALED) != 0)
             complete(qp.qp_base.send_cq, entry);
     }
 }

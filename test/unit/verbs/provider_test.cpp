@@ -4,6 +4,7 @@
 
 #include "ipath/core/error.hpp"
 #include "ipath/core/temporary_folder.hpp"
+#include "ipath/ipath_pmd/port/connected_channel.hpp"
 #include "ipath/ipath_pmd/verbs/verbs_port.hpp"
 
 #include "mock_verbs/mock_adapter.hpp"
@@ -161,6 +162,38 @@ TEST(Sending, AHungQueueIsRestarted) {
     lab.adapter.release_sends();
     lab.a.send(lab.burst(1), lab.departure);
     lab.b.hear(1);
+}
+
+TEST(Sending, AFrozenConnectionLeavesSpareMbufsForOthersAndResumes) {
+    Lab lab;
+    Gate gate{lab.pair.loop.readers()};
+    const auto channel = lab.pair.ports[0]->open_connected({.send_queues = {{&gate}}});
+    const std::array connections{channel->open_sending(0), channel->open_sending(0)};
+    for (const auto& connection : connections)
+        for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS})
+            connection->modify({.qp_state = state}, IBV_QP_STATE);
+    // Too long a chain to gather, so each is copied into four spares.
+    const auto send = [&](size_t to) {
+        rte_mbuf* packet = lab.a.pool.packet(numbered(60'000));
+        const ConnectedDeparture departure{connections.at(to).get(), ipv4_tag};
+        const size_t before = lab.adapter.calls.doorbells;
+        EXPECT_TRUE(lab.eventually([&] {
+            const Gate::Pass pass{gate};
+            return channel->sender(0).send({&packet, 1}, &departure) == 1;
+        }));
+        return lab.adapter.calls.doorbells > before;
+    };
+
+    lab.adapter.hold_sends = true;
+    unsigned held = 0;
+    while (send(0)) ++held;
+    EXPECT_THAT(held, testing::AllOf(testing::Ge(16), testing::Le(32)));
+    Tally tally;
+    channel->report(tally);
+    EXPECT_EQ(tally.at("tx_drop_connection_full"), 1U);
+    EXPECT_TRUE(send(1));
+    lab.adapter.release_sends();
+    EXPECT_TRUE(send(0));
 }
 
 TEST(Pools, ANewPoolIsCopiedUntilItIsRegisteredAndIsUnpinnedWhenFreed) {
