@@ -73,7 +73,7 @@ template <size_t width>
         if (target != nullptr && target->rings.size() == 1) [[likely]]
             written =
                 write_trains<width>(target->rings.front(), packets.subspan(taken), limits, headers, sent);
-        else if (target != nullptr)
+        else if (target != nullptr && is_whole(packets[taken]))
             written = write_trains<width>(ring_for(*target, packets[taken], departures[taken].tag),
                                           packets.subspan(taken, 1), limits, headers, sent);
         if (written == 0) [[unlikely]] {

@@ -132,6 +132,24 @@ TEST(Trains, DatagramsArriveAsSentAtEveryVectorWidth) {
     });
 }
 
+TEST(Trains, AChainThatFallsShortIsDroppedBeforeItsFlowIsHashed) {
+    Ends ends;
+    const auto from =
+        ends.a->open_datagram({.send_queues = {{&ends.send_gate}}, .frame_header = frame_header});
+    const DatagramOptions::Receive queue{&ends.receive_gate, ends.pool.get()};
+    const auto to = ends.b->open_datagram({.receive_queues = {queue, queue}, .frame_header = frame_header});
+    from->activate(0, Qkey{2});
+    to->activate(0, Qkey{2});
+    ends.a->loop().run_for(2ms);
+    const auto destination = from->make_destination({.dlid = ends.b->attributes().lid}, to->qpn());
+    const Departure departure{destination.get(), {0x08, 0x00}};
+
+    rte_mbuf* packet = ends.pool.packet(pattern(frame_header, 1));
+    packet->pkt_len += 100;
+    ASSERT_EQ(from->sender(0).send({&packet, 1}, &departure), 1U);
+    EXPECT_EQ(counter(*from, "tx_drop_bad_chain"), 1U);
+}
+
 TEST(Trains, ConnectedMessagesArriveAsSentAtEveryVectorWidth) {
     for_each_vector_width([] {
         Ends ends;
