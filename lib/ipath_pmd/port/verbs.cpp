@@ -4,7 +4,7 @@
 
 #include "ipath/core/error.hpp"
 #include "ipath/ipath_pmd/port/connected_channel.hpp"
-#include "ipath/ipath_pmd/roce/headers.hpp"
+#include "ipath/ipath_pmd/wire/roce.hpp"
 
 namespace ipath {
 namespace {
