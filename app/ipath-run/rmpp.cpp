@@ -10,16 +10,8 @@ namespace ipath::run {
 namespace {
 
 struct Segment {
-    static constexpr uint8_t first = 2;
-    static constexpr uint8_t last = 4;
-
     MadHeader header;
-    uint8_t version;
-    RmppType type;
-    uint8_t time_flags;
-    uint8_t status;
-    BigEndian<uint32_t> number;
-    BigEndian<uint32_t> length_or_window;
+    RmppHeader rmpp;
 };
 
 // Payload lengths count the class's own header in every segment.
@@ -38,18 +30,17 @@ size_t header_size_of(uint8_t management_class) {
 Mad blank_after(const Mad& model, size_t header_size, RmppType type, uint32_t number) {
     Mad mad{};
     std::memcpy(&mad, &model, header_size);
-    mad.as<Segment>() = {model.header, UMAD_RMPP_VERSION, type, UMAD_RMPP_FLAG_ACTIVE, 0, number, 0};
+    mad.as<Segment>() = {model.header, {UMAD_RMPP_VERSION, type, RmppHeader::active_bit, 0, number, 0}};
     return mad;
 }
 
 }  // namespace
 
 RmppType rmpp_type_of(const Mad& mad) {
-    const auto& segment = mad.as<Segment>();
-    const bool active =
-        header_size_of(mad.header.management_class) != 0 && (segment.time_flags & UMAD_RMPP_FLAG_ACTIVE) != 0;
+    const auto& rmpp = mad.as<Segment>().rmpp;
+    const bool active = header_size_of(mad.header.management_class) != 0 && rmpp.is_active();
     // A program that hands over a whole message need not fill in the type.
-    return active ? std::max(segment.type, RmppType::data) : RmppType::none;
+    return active ? std::max(rmpp.type, RmppType::data) : RmppType::none;
 }
 
 RmppSender::RmppSender(const Mad& first, Bytes message)
@@ -68,36 +59,36 @@ std::vector<Mad> RmppSender::take_segments() {
         Mad& mad = segments.emplace_back(blank_after(first_, header_size_, RmppType::data, sent_ + 1));
         const Bytes rest = Bytes{data_}.subspan(sent_ * each);
         std::copy_n(rest.begin(), std::min(each, rest.size()), mad.data.end() - each);
-        auto& segment = mad.as<Segment>();
+        auto& rmpp = mad.as<Segment>().rmpp;
         if (sent_ == 0) {
-            segment.time_flags |= Segment::first;
-            segment.length_or_window = uint32_t(segments_ * full_payload - padding);
+            rmpp.time_flags |= RmppHeader::first_bit;
+            rmpp.length_or_window = uint32_t(segments_ * full_payload - padding);
         }
         if (sent_ + 1 == segments_) {
-            segment.time_flags |= Segment::last;
-            segment.length_or_window = uint32_t(full_payload - padding);
+            rmpp.time_flags |= RmppHeader::last_bit;
+            rmpp.length_or_window = uint32_t(full_payload - padding);
         }
     }
     return segments;
 }
 
 bool RmppSender::on_ack(const Mad& ack) {
-    const uint32_t number = ack.as<Segment>().number.get();
+    const uint32_t number = ack.as<Segment>().rmpp.segment.get();
     if (number <= acknowledged_ || number > std::min(window_end_, segments_)) return false;
     acknowledged_ = number;
     sent_ = std::max(sent_, number);
-    window_end_ = std::max(window_end_, ack.as<Segment>().length_or_window.get());
+    window_end_ = std::max(window_end_, ack.as<Segment>().rmpp.length_or_window.get());
     return true;
 }
 
 std::optional<Mad> RmppReceiver::on_segment(const Mad& mad) {
-    const auto& segment = mad.as<Segment>();
+    const auto& rmpp = mad.as<Segment>().rmpp;
     const size_t header_size = header_size_of(mad.header.management_class);
-    const uint32_t number = segment.number.get();
+    const uint32_t number = rmpp.segment.get();
 
     if (number == received_ + 1 && !finished_ && message_.size() < max_transfer) {
-        finished_ = (segment.time_flags & Segment::last) != 0;
-        const size_t payload = finished_ ? segment.length_or_window.get() : full_payload;
+        finished_ = (rmpp.time_flags & RmppHeader::last_bit) != 0;
+        const size_t payload = finished_ ? rmpp.length_or_window.get() : full_payload;
         const size_t end = std::clamp(sizeof(Segment) + payload, header_size, sizeof(Mad));
         const Bytes bytes = bytes_of(mad).first(end).subspan(received_++ == 0 ? 0 : header_size);
         message_.insert(message_.end(), bytes.begin(), bytes.end());
@@ -108,7 +99,7 @@ std::optional<Mad> RmppReceiver::on_segment(const Mad& mad) {
     }
     Mad ack = blank_after(mad, header_size, RmppType::ack, received_);
     ack.header.method ^= MadHeader::response_bit;
-    ack.as<Segment>().length_or_window = window_end_;
+    ack.as<Segment>().rmpp.length_or_window = window_end_;
     return ack;
 }
 

@@ -3,13 +3,13 @@
 #include <optional>
 #include <vector>
 
-#include "ipath/ipath_pmd/wire/mad.hpp"
+#include "ipath/ipath_pmd/wire/sa.hpp"
 
 // The reliable multi-packet protocol, IBA 13.6, with no I/O and no clock. A whole message is laid out as
 // libibumad has it: the headers once, then all the data.
 namespace ipath::run {
 
-enum class RmppType : uint8_t { none, data, ack, stop, abort };
+using RmppType = RmppHeader::Type;
 
 // `none` unless the MAD's class has RMPP and the MAD uses it.
 RmppType rmpp_type_of(const Mad& mad);

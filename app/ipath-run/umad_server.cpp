@@ -6,6 +6,7 @@
 
 #include "ipath/core/error.hpp"
 #include "ipath/ipath_pmd/link/message_socket.hpp"
+#include "ipath/ipath_pmd/wire/smp.hpp"
 
 #include "user_agent.hpp"
 
@@ -118,16 +119,15 @@ Reply UmadServer::answer(const Request& request, Connection& connection) {
 }
 
 Reply UmadServer::describe() const {
-    constexpr unsigned polling = 2;
-    constexpr unsigned link_up = 5;
     const PortAttributes& port = port_.attributes();
+    const auto physical = port.state == IBV_PORT_DOWN ? PhysicalState::polling : PhysicalState::link_up;
     Reply reply{.port = {.portnum = 1,
                          .base_lid = raw(port.lid),
                          .lmc = port.lmc,
                          .sm_lid = raw(port.sm_lid),
                          .sm_sl = port.sm_sl,
                          .state = port.state,
-                         .phys_state = port.state == IBV_PORT_DOWN ? polling : link_up,
+                         .phys_state = raw(physical),
                          .rate = unsigned(ibv_rate_to_mbps(port.rate) / 1000),
                          .capmask = htobe32(port_.capabilities()),
                          .gid_prefix = htobe64(port.gids.front().prefix()),

@@ -12,11 +12,6 @@ constexpr Duration ack_timeout = 2s;
 constexpr Duration reassembly_lifetime = 10s;
 constexpr size_t max_reassemblies = 1024;
 
-bool is_response(const Mad& mad) {
-    return (mad.header.method & MadHeader::response_bit) != 0 ||
-           mad.header.method == UMAD_METHOD_TRAP_REPRESS;
-}
-
 std::vector<uint8_t> methods_in(const umad_reg_attr& registration) {
     std::vector<uint8_t> methods;
     for (uint8_t method = 0; method < 128; ++method)
@@ -43,10 +38,10 @@ void UserAgent::send(const ib_user_mad& envelope, Bytes message) {
     std::memcpy(&mad, message.data(), std::min(message.size(), sizeof mad));
     const MadAddress to = verbs::from_umad(envelope.addr, port_.attributes());
     const bool segmented = does_rmpp_ && rmpp_type_of(mad) != RmppType::none;
-    const bool awaits_response = envelope.timeout_ms != 0 && !is_response(mad);
+    const bool awaits_response = envelope.timeout_ms != 0 && !mad.header.is_response();
     if (!segmented && !awaits_response) return agent_->send(mad, to);
 
-    const Key key = key_of(mad, !is_response(mad), to.lid);
+    const Key key = key_of(mad, !mad.header.is_response(), to.lid);
     const auto [entry, added] = outgoing_.try_emplace(key, port_.loop(), [this, key] { on_timeout(key); });
     if (!added) return;  // A repeat of what is still under way.
     Outgoing& outgoing = entry->second;
@@ -81,7 +76,7 @@ void UserAgent::on_timeout(const Key& key) {
 }
 
 void UserAgent::receive(const Mad& mad, const MadAddress& from) {
-    const Key key = key_of(mad, is_response(mad), from.lid);
+    const Key key = key_of(mad, mad.header.is_response(), from.lid);
     const RmppType type = does_rmpp_ ? rmpp_type_of(mad) : RmppType::none;
     if (type == RmppType::none) return complete(key, bytes_of(mad), from);
     if (type == RmppType::data) return receive_segment(key, mad, from);

@@ -3,8 +3,6 @@
 namespace ipath {
 namespace {
 
-bool is_set(const Smp& smp) { return smp.header.method == UMAD_METHOD_SET; }
-
 Duration head_of_queue_lifetime(uint8_t code) {
     // 0 is what a port has until a subnet manager says otherwise. OpenSM's choice stands in for it, and for
     // any time so short that an ordinary wait for the scheduler would pass for a frozen port.
@@ -41,8 +39,8 @@ uint16_t SwitchAttributes::serve(Smp& smp) {
 
 uint16_t SwitchAttributes::serve_switch_info(Smp& smp) {
     const auto wanted = smp.get<SwitchInfo>();
-    const bool refused = is_set(smp) && wanted.linear_top.get() >= Lid::first_multicast;
-    if (is_set(smp) && !refused) {
+    const bool refused = smp.is_set() && wanted.linear_top.get() >= Lid::first_multicast;
+    if (smp.is_set() && !refused) {
         life_time_ = wanted.life_time_state_change >> SwitchInfo::life_time_shift;
         if ((wanted.life_time_state_change & SwitchInfo::port_state_change_bit) != 0)
             port_state_change_ = unreported_change_;
@@ -50,7 +48,7 @@ uint16_t SwitchAttributes::serve_switch_info(Smp& smp) {
             crossbar_.change_tables(
                 [&](ForwardingTables& tables) { tables.linear_top = wanted.linear_top.get(); });
     }
-    if (!is_set(smp)) unreported_change_ = false;
+    if (!smp.is_set()) unreported_change_ = false;
     smp.put(SwitchInfo{
         .linear_capacity = raw(Lid::first_multicast),
         .multicast_capacity = ForwardingTables::multicast_capacity,
@@ -66,7 +64,7 @@ uint16_t SwitchAttributes::serve_linear_block(Smp& smp) {
     using Block = LinearForwardingBlock;
     const size_t first = size_t{smp.header.modifier.get()} * Block::size;
     if (first >= crossbar_.tables().linear.size()) return UMAD_STATUS_INVALID_ATTR_VALUE;
-    if (is_set(smp))
+    if (smp.is_set())
         crossbar_.change_tables(
             [&](ForwardingTables& tables) { store(&tables.linear[first], smp.get<Block>()); });
     smp.put(load<Block>(&crossbar_.tables().linear[first]));
@@ -83,7 +81,7 @@ uint16_t SwitchAttributes::serve_multicast_block(Smp& smp) {
         return UMAD_STATUS_INVALID_ATTR_VALUE;
 
     auto block = smp.get<Block>();
-    if (is_set(smp))
+    if (smp.is_set())
         crossbar_.change_tables([&](ForwardingTables& tables) {
             for (size_t i = 0; i < Block::size; ++i) {
                 PortSet& ports = tables.multicast[first + i];

@@ -15,12 +15,10 @@ constexpr uint8_t only_vl0 = 1;
 constexpr uint8_t arbitration_entries = 8;
 constexpr uint8_t mkey_protection_bits = 0xc0;
 
-bool is_set(const Smp& smp) { return smp.header.method == UMAD_METHOD_SET; }
-
 template <class Attribute>
 uint16_t serve_constant(Smp& smp, const Attribute& value) {
     smp.put(value);
-    return is_set(smp) ? uint16_t{UMAD_STATUS_ATTR_NOT_SUPPORTED} : success;
+    return smp.is_set() ? uint16_t{UMAD_STATUS_ATTR_NOT_SUPPORTED} : success;
 }
 
 PortInfo initial_port_info() {
@@ -118,7 +116,7 @@ bool SubnetAgent::admits(const Smp& request) {
         mkey_lease_.cancel();
         return true;
     }
-    if (!is_set(request) && end.mkey_protection() < 2) return true;
+    if (!request.is_set() && end.mkey_protection() < 2) return true;
     if (end.mkey_violations.get() < 0xffff) end.mkey_violations = uint16_t(end.mkey_violations.get() + 1);
     if (end.mkey_lease_seconds.get() != 0 && !mkey_lease_.pending())
         mkey_lease_.start(std::chrono::seconds{end.mkey_lease_seconds.get()});
@@ -172,14 +170,14 @@ uint16_t SubnetAgent::serve_attribute(Smp& smp, uint8_t entry) {
 
 uint16_t SubnetAgent::serve_lane_table(Smp& smp, uint32_t key) {
     SmpData& table = lane_tables_[{smp.header.attribute.get(), key}];
-    if (is_set(smp)) table = smp.data;
+    if (smp.is_set()) table = smp.data;
     smp.data = table;
     return success;
 }
 
 uint16_t SubnetAgent::serve_guids(Smp& smp) {
     if (smp.header.modifier.get() != 0) return bad_value;
-    if (is_set(smp)) guids_ = smp.get<GuidInfo>();
+    if (smp.is_set()) guids_ = smp.get<GuidInfo>();
     guids_.guids[0] = identity_.guid;
     smp.put(guids_);
     return success;
@@ -193,7 +191,7 @@ uint16_t SubnetAgent::serve_pkeys(Smp& smp) {
 
     auto block = smp.get<PkeyBlock>();
     const auto table = std::span{ports_[*number].pkeys}.subspan(first, PkeyBlock::size);
-    if (is_set(smp)) {
+    if (smp.is_set()) {
         std::ranges::transform(block.pkeys, table.begin(), &BigEndian<Pkey>::get);
         changed_ports_.push_back(*number);
     }
@@ -207,11 +205,11 @@ uint16_t SubnetAgent::serve_port_info(Smp& smp, uint8_t entry) {
     const auto number = port_named(smp.header.modifier.get() & 0x7fff'ffff, entry);
     if (!number) return bad_value;
     const bool knows_mkey = smp.mkey == end_info().mkey;
-    const uint16_t status = is_set(smp) ? set_port_info(*number, smp.get<PortInfo>()) : success;
+    const uint16_t status = smp.is_set() ? set_port_info(*number, smp.get<PortInfo>()) : success;
 
     PortInfo info = ports_[*number].info;
     info.local_port = entry;
-    if (!is_set(smp) && !knows_mkey && info.mkey_protection() > 0) info.mkey = 0;
+    if (!smp.is_set() && !knows_mkey && info.mkey_protection() > 0) info.mkey = 0;
     if (*number == end_port()) {
         info.pkey_violations = saturated(violations_.pkey);
         info.qkey_violations = saturated(violations_.qkey);

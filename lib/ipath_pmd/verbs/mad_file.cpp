@@ -23,8 +23,7 @@ struct alignas(ib_user_mad) Message {
 };
 
 bool expects_response(const MadHeader& header) {
-    return (header.method & MadHeader::response_bit) == 0 && header.method != UMAD_METHOD_SEND &&
-           header.method != UMAD_METHOD_TRAP_REPRESS;
+    return !header.is_response() && header.method != UMAD_METHOD_SEND;
 }
 
 int open_node(const std::string& device, uint8_t number) {

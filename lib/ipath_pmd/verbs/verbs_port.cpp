@@ -8,14 +8,13 @@
 #include "ipath/ipath_pmd/verbs/datagram_channel.hpp"
 #include "ipath/ipath_pmd/verbs/kernel_groups.hpp"
 #include "ipath/ipath_pmd/verbs/mad_file.hpp"
+#include "ipath/ipath_pmd/wire/smp.hpp"
 
 namespace ipath::verbs {
 namespace {
 
 // No event tells of Down to Initialize to Armed, and not every driver has one for a new SM.
 constexpr Duration query_interval = 1s;
-
-constexpr uint8_t physically_disabled = 3;  // PortInfo:PortPhysicalState, IBA 14.2.5.6
 
 ibv_rate rate_of(const ibv_port_attr& port) {
     static const std::map<unsigned, int> lanes{{1, 1}, {2, 4}, {4, 8}, {8, 12}, {16, 2}};
@@ -61,7 +60,7 @@ public:
             return name() +
                    " has a link, but no subnet manager has made it Active; start opensm on one host of "
                    "the fabric, or the switch's own";
-        if (physical_state_ == physically_disabled)
+        if (physical_state_ == raw(PhysicalState::disabled))
             return fmt::format("{} is disabled; enable it with `ibportstate -C {} -D 0 {} enable`", name(),
                                device_->name(), number_);
         return name() + " has no link; check the cable and the port at its other end, with ibstat";

@@ -22,6 +22,7 @@ struct Smp {
     std::array<uint8_t, UMAD_SMP_MAX_HOPS> initial_path;  // Exit ports, from index 1.
     std::array<uint8_t, UMAD_SMP_MAX_HOPS> return_path;
 
+    [[nodiscard]] constexpr bool is_set() const { return header.method == UMAD_METHOD_SET; }
     [[nodiscard]] constexpr bool is_returning() const {
         return (header.status.get() & UMAD_SMP_DIRECTION) != 0;
     }
