@@ -67,7 +67,11 @@ ibv_ah_attr to_ah_attr(const AddressVector& path, const PortAttributes& port) {
                            .is_global = uint8_t(path.global.has_value()),
                            .port_num = 1};
     if (const auto& global = path.global) {
-        const auto source = std::ranges::find(port.gids, global->sgid);
+        // On InfiniBand the prefix may be the subnet's or the link-local one, and unused entries have GUID 0.
+        const auto source = std::ranges::find_if(port.gids, [&](const Gid& gid) {
+            return port.is_roce ? gid == global->sgid
+                                : gid.guid() == global->sgid.guid() && gid.guid() != Guid::none;
+        });
         attributes.grh = {.dgid = load<ibv_gid>(&global->dgid),
                           .flow_label = global->flow_label,
                           .sgid_index = uint8_t(source == port.gids.end() ? 0 : source - port.gids.begin()),

@@ -5,6 +5,7 @@
 #include <rte_errno.h>
 
 #include "ipath/core/log.hpp"
+#include "ipath/ipath_pmd/port/verbs.hpp"
 #include "ipath/ipath_pmd/verbs/datagram_receiver.hpp"
 #include "ipath/ipath_pmd/verbs/datagram_sender.hpp"
 
@@ -15,25 +16,6 @@ constexpr Duration drain_limit = 500ms;
 constexpr Duration retry_interval = 1s;
 
 IPATH_COUNTER_NAMES(ChannelEvent, tx_drop_control_not_sent, qp_restarts, attach_failures)
-
-ibv_ah_attr address_attributes(const AddressVector& path, const PortAttributes& port, uint8_t number) {
-    ibv_ah_attr address{.dlid = raw(path.dlid),
-                        .sl = path.sl,
-                        .src_path_bits = path.source_path_bits,
-                        .static_rate = uint8_t(path.rate),
-                        .is_global = path.global.has_value(),
-                        .port_num = number};
-    if (const auto& route = path.global) {
-        const auto source = std::ranges::find(port.gids, route->sgid.guid(), &Gid::guid);
-        const bool listed = source != port.gids.end() && route->sgid.guid() != Guid::none;
-        address.grh = {.dgid = load<ibv_gid>(&route->dgid),
-                       .flow_label = route->flow_label,
-                       .sgid_index = uint8_t(listed ? source - port.gids.begin() : 0),
-                       .hop_limit = route->hop_limit,
-                       .traffic_class = route->traffic_class};
-    }
-    return address;
-}
 
 // A QP that receives, a QP for each send queue, and one for control's sends.
 class Channel final : public DatagramChannel {
@@ -114,7 +96,8 @@ public:
     }
 
     std::unique_ptr<Destination> make_destination(const AddressVector& path, Qpn remote) override {
-        ibv_ah_attr attributes = address_attributes(path, port_.attributes(), number_);
+        ibv_ah_attr attributes = to_ah_attr(path, port_.attributes());
+        attributes.port_num = number_;
         auto destination = std::make_unique<OwnedDestination>(*this);
         destination->address = {ibv_create_ah(device_.domain(), &attributes), raw(remote),
                                 keys_ ? raw(keys_->qkey) : 0};
