@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
+#include "ipath/core/command_line.hpp"
 #include "ipath/core/dpdk.hpp"
-#include "ipath/core/error.hpp"
 
 #include "cli/client.hpp"
 #include "config/rules.hpp"
@@ -19,15 +19,14 @@ constexpr const char* description =
     "To run it:  ipoib-fwd [EAL options] -- --config FILE\n"
     "With no hugepages:  ipoib-fwd -l 0-1 --no-huge -m 256 -- --config FILE\n";
 
-// EAL's options end at "--", and ours follow.
-int route(int argc, char** argv, int dashes) {
+int route(CommandLine line) {
     CLI::App app{description, "ipoib-fwd [EAL options] --"};
     std::string path;
     app.add_option("--config", path, "The configuration file")->required();
-    CLI11_PARSE(app, argc - dashes, argv + dashes);
+    CLI11_PARSE(app, line.count, line.words);
     Config config = read_config(path);  // A mistake shows before EAL takes its time and its memory.
     block_signals();
-    const Eal eal{argc, argv};
+    const Eal eal{line.eal_count, line.eal_words};
     return run_daemon(path, std::move(config)) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
@@ -111,9 +110,7 @@ private:
 };
 
 int run(int argc, char** argv) {
-    const std::span<const char* const> words{argv, size_t(argc)};
-    const auto dashes = std::ranges::find(words, std::string_view{"--"});
-    if (dashes != words.end() && words[1][0] == '-') return route(argc, argv, int(dashes - words.begin()));
+    if (const CommandLine line{argc, argv}; line.words != argv && argv[1][0] == '-') return route(line);
 
     CLI::App app{description, "ipoib-fwd"};
     app.require_subcommand(1);

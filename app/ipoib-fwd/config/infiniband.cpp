@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
 namespace ipath::router {
 
 InfinibandOptions::InfinibandOptions(const PortConfig& config) {
@@ -17,8 +15,8 @@ std::string InfinibandOptions::set(std::string_view key, std::string_view value)
         port.set(key, value);
     else
         interface.set(key, value);
-    if (key == "guid" && port.guid) return fmt::format("{:#018x}", raw(*port.guid));
-    if (key == "pkey" && interface.pkey) return fmt::format("{:#06x}", raw(*interface.pkey));
+    if (key == "guid" && port.guid) return ipath::to_string(*port.guid);
+    if (key == "pkey" && interface.pkey) return ipath::to_string(*interface.pkey);
     if (key == "mtu" && interface.mtu) return std::to_string(*interface.mtu);
     if (key == "gid") return to_string(inet::IpAddress::parse(value));
     return std::string{value};
