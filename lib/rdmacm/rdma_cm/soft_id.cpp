@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ipath/core/error.hpp"
+#include "ipath/inet/ip.hpp"
 #include "ipath/ipath_pmd/port/verbs.hpp"
 
 namespace rdmacm::rdma_cm {
@@ -12,8 +13,7 @@ using ipath::SetupError;
 using ipath::inet::IpAddress;
 
 IpAddress wildcard_like(const IpAddress& other) {
-    constexpr uint32_t zero = 0;
-    return other.is_v4() ? IpAddress::from_v4(&zero) : IpAddress{};
+    return other.is_v4() ? ipath::inet::unspecified_v4 : IpAddress{};
 }
 
 int errno_of(const SaError& error) {
@@ -121,7 +121,7 @@ void SoftId::bind_addr(const Address& address) {
 
 void SoftId::listen(int /*backlog*/) {
     expect({State::idle, State::bound});
-    if (state_ == State::idle) bind_addr({IpAddress::parse("0.0.0.0")});
+    if (state_ == State::idle) bind_addr({ipath::inet::unspecified_v4});
     ipath::Subscription served = devices_.serve(claim_.space, claim_.address.port);
     devices_.ports().start_listening(claim_);
     served_ = std::move(served);
