@@ -5,7 +5,6 @@
 #include <cerrno>
 #include <mutex>
 #include <string>
-#include <vector>
 
 #include <poll.h>
 #include <sys/socket.h>

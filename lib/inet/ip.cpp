@@ -1,7 +1,5 @@
 #include "ipath/inet/ip.hpp"
 
-#include <algorithm>
-
 #include <rte_ip.h>
 
 namespace ipath::inet {

@@ -44,7 +44,6 @@ Engine::Engine(std::shared_ptr<Port> port, EngineOptions options)
     publish_queues(nullptr);
     publish_state();
     set_mode(options_.interface.mode);
-    publish_state();
     enabled_ = port_->enable();
 }
 

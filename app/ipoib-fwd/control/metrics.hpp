@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "ipath/core/subscription.hpp"
 
 #include "config/config.hpp"

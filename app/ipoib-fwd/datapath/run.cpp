@@ -40,8 +40,6 @@ size_t run_singly(const Run& run, Burst packets, const Adjacency** next_hops) {
     return run_singly_from<family>(0, run, packets, next_hops);
 }
 
-#ifdef RTE_ARCH_X86
-
 #define IPATH_AVX2 [[gnu::target("avx2"), gnu::always_inline]] inline
 
 // The same 32-bit word, as it lies in memory, of each of eight packets.
@@ -164,14 +162,10 @@ template <Family family>
     return done == packets.size() ? done : run_singly_from<family>(done, shared, packets, next_hops);
 }
 
-#endif
-
 }  // namespace
 
 RunFunction choose_run_function(Family family) {
-#ifdef RTE_ARCH_X86
     if (may_use_avx2()) return family == Family::v4 ? run_by_eights<Family::v4> : run_by_eights<Family::v6>;
-#endif
     return family == Family::v4 ? run_singly<Family::v4> : run_singly<Family::v6>;
 }
 

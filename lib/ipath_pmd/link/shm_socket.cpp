@@ -1,6 +1,5 @@
 #include "ipath/ipath_pmd/link/shm_socket.hpp"
 
-#include <algorithm>
 #include <filesystem>
 
 #include <fcntl.h>

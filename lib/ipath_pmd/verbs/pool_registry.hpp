@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "ipath/core/dpdk.hpp"
 #include "ipath/ipath_pmd/verbs/device.hpp"
 

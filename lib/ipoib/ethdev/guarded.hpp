@@ -15,7 +15,7 @@ int guarded(const char* name, Action action) {
         return 0;
     } catch (const ipath::SetupError& error) {
         ipath::log::error("{}: {}", name, error.what());
-        return error.code() != 0 ? -error.code() : -EINVAL;
+        return -error.code();
     } catch (const std::bad_alloc&) {
         ipath::log::error("{}: out of memory", name);
         return -ENOMEM;
