@@ -1,9 +1,13 @@
 /* IPoIB's own controls on a net_ipoib port, for C and C++. Link with `pkg-config libipath`.
  *
  * These calls take the driver's control lock, so they are not for a forwarding loop. Any thread may make
- * them, but not while another configures, starts, stops or closes the port. Each returns 0 or a negative
- * errno: -ENODEV    there is no such port -ENOTSUP   it is another driver's -EINVAL    a null pointer, or a
- * value that is out of range -ENETDOWN  the call needs a started port
+ * them, but not while another configures, starts, stops or closes the port.
+ *
+ * Each returns 0 or a negative errno:
+ *   -ENODEV    there is no such port
+ *   -ENOTSUP   it is another driver's
+ *   -EINVAL    a null pointer, or a value that is out of range
+ *   -ENETDOWN  the call needs a started port
  */
 #ifndef RTE_PMD_IPOIB_H
 #define RTE_PMD_IPOIB_H
@@ -58,9 +62,9 @@ int rte_pmd_ipoib_why_down(uint16_t port_id, char* text, size_t size);
 int rte_pmd_ipoib_set_mode(uint16_t port_id, enum rte_pmd_ipoib_mode mode);
 
 /* Finds a neighbour by ARP or ND, on a port that has ip=. `family` is AF_INET or AF_INET6, and `ip` points to
- * a struct in_addr or in6_addr. It never waits: the first call asks, and a later one has the answer. -EAGAIN
- * there is no answer yet; give up when you see fit -ENETUNREACH  `ip` is on none of the port's subnets, or
- * the port has no ip=
+ * a struct in_addr or in6_addr. It never waits: the first call asks, and a later one has the answer.
+ *   -EAGAIN       there is no answer yet; give up when you see fit
+ *   -ENETUNREACH  `ip` is on none of the port's subnets, or the port has no ip=
  */
 int rte_pmd_ipoib_resolve(uint16_t port_id, int family, const void* ip, struct rte_pmd_ipoib_addr* addr);
 

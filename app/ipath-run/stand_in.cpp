@@ -161,7 +161,7 @@ int umad_unregister(int portid, int agentid) {
     return ask({Request::Kind::remove_agent, session_of(portid), uint32_t(agentid)}).result;
 }
 
-// libibumad's own four depend on what its umad_open_port() would have learnt from the kernel.
+// In libibumad these four go by the kernel's ABI, which only its own umad_open_port() finds out.
 size_t umad_size() { return sizeof(ib_user_mad); }
 void* umad_get_mad(void* umad) { return static_cast<ib_user_mad*>(umad) + 1; }
 int umad_get_pkey(void* umad) { return static_cast<ib_user_mad*>(umad)->addr.pkey_index; }

@@ -78,10 +78,9 @@ public:
     [[nodiscard]] uint64_t version() const { return version_.load(std::memory_order_acquire); }
 
     // The entry for `key`, made unresolved if there was none. When the last holder lets go, it is unlisted
-    // and retired. A holder may outlive the table, but not the loop. Use this for keys from the
-    // configuration,
+    // and retired. A holder may outlive the table, but not the loop. For keys from the configuration.
     std::shared_ptr<Adjacency> pin(const IpAddress& key);
-    // and this for keys from traffic: it gives null rather than grow past the capacity.
+    // The same for keys from traffic: it gives null rather than grow past the capacity.
     std::shared_ptr<Adjacency> try_pin(const IpAddress& key);
 
     // If the old target pointed to something, retire that afterwards.

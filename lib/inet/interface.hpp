@@ -71,7 +71,7 @@ public:
     [[nodiscard]] virtual uint32_t mtu() const = 0;
     [[nodiscard]] virtual LinkAddress link_address() const = 0;
     [[nodiscard]] virtual IpAddress link_local_address() const = 0;
-    // Called after any of the four above has changed.
+    // Called after is_up(), mtu() or either address has changed.
     virtual Subscription on_change(std::function<void()> changed) = 0;
 
     // The addresses that it answers ARP and ND for, besides the link-local one. New ones are announced.

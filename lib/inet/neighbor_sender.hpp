@@ -11,9 +11,8 @@ namespace ipath::inet {
 //
 //   key(packet, key)        Says which adjacency a packet with no next hop goes by.
 //   stager()                Gives a stage(slot, packet, target), which prepares a packet as number `slot`
-//   (below
-//                           max_burst) of the next flush, and is gone by then. It can keep in registers what
-//                           the link would have to read again after each store to a packet.
+//                           of the next flush, below max_burst. It ends before that flush, and can keep in
+//                           registers what the link would have to read again after each store to a packet.
 //   flush(packets)          Sends what was staged, says how many the link took, and undoes the rest.
 //   divert(packet, target)  Deals with a packet for which key() or stage() said false, once those before it
 //                           have been flushed. The target is unresolved if key() did. False leaves the packet

@@ -51,7 +51,6 @@ EngineOptions Bridge::engine_options(const QueueSettings& queues) {
                           .resolves = !settings_.arguments.addresses.empty(),
                           .overhear = [this](const auto&... heard) { translator_.from_link(heard...); }};
     for (const auto& queue : queues.rx) options.receive_queues.push_back({queue.pool, queue.socket});
-    // Segments come from our own pool and refer to the application's mbufs, which breaks its promise.
     for (const auto& queue : queues.tx) options.send_queues.push_back({queue.socket});
     return options;
 }
