@@ -1,7 +1,6 @@
 #pragma once
 
 #include "ipath/inet/ip.hpp"
-#include "ipath/inet/token_bucket.hpp"
 
 // ICMP and ICMPv6 answers, on any lcore. Each call reads the IP packet that lies `start` bytes into a chain,
 // accepts any bytes, and leaves them alone. An answer starts at its IP header, with the usual headroom.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ipath/inet/token_bucket.hpp"
 #include "ipath/ipoib/ethdev/rx_queue.hpp"
 
 namespace ipoib::ethdev {

@@ -4,6 +4,7 @@
 #include "ipath/inet/icmp.hpp"
 #include "ipath/inet/nd.hpp"
 #include "ipath/inet/steering.hpp"
+#include "ipath/inet/token_bucket.hpp"
 #include "ipath/ipath_pmd/wire/packet.hpp"
 
 #include "packets.hpp"
