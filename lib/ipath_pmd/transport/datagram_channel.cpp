@@ -1,11 +1,12 @@
 #include <algorithm>
-#include <set>
 
 #include "ipath/ipath_pmd/transport/datagram_receiver.hpp"
 #include "ipath/ipath_pmd/transport/datagram_sender.hpp"
 
 namespace ipath {
 namespace {
+
+constexpr size_t usual_groups = 4096;
 
 // The software HCA's datagram channel: one UD QP, which has a lane to itself.
 class SoftDatagramChannel final : public DatagramChannel {
@@ -48,12 +49,7 @@ public:
     }
 
     Subscription attach(const Gid& mgid, Lid /*mlid*/) override {
-        const auto entry = groups_.insert(mgid);
-        publish();
-        return Subscription{[this, entry] {
-            groups_.erase(entry);
-            publish();
-        }};
+        return Subscription{[entry = groups_.pin(std::bit_cast<inet::IpAddress>(mgid))] {}};
     }
 
     std::unique_ptr<Destination> make_destination(const AddressVector& path, Qpn remote) override {
@@ -86,10 +82,10 @@ private:
         Qkey qkey;
     };
 
-    // Brings the queues up to date with the keys, the groups and the port.
+    // Brings the queues up to date with the keys and the port.
     void publish() {
-        auto filter = std::make_shared<DatagramFilter>(DatagramFilter{
-            .qpn = qpn(), .port = port_.attributes(), .groups = {groups_.begin(), groups_.end()}});
+        auto filter = std::make_shared<DatagramFilter>(
+            DatagramFilter{.qpn = qpn(), .port = port_.attributes(), .groups = &groups_});
         if (keys_ && keys_->pkey_index < filter->port.pkeys.size()) {
             filter->ready = true;
             filter->pkey = filter->port.pkeys[keys_->pkey_index];
@@ -121,7 +117,7 @@ private:
     DatagramOptions options_;
     Mesh::Reservation lane_;
     std::optional<Keys> keys_;
-    std::multiset<Gid> groups_;
+    inet::AdjacencyTable groups_{port_.loop(), usual_groups};
     uint32_t send_mtu_ = 0;
     std::shared_ptr<const DatagramFilter> filter_;
     // Read by every receive burst, so apart from what control writes.

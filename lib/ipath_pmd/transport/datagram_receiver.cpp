@@ -15,7 +15,9 @@ constexpr std::array<uint64_t, 4> telling_bits{~0ULL, ~0ULL, 0xffff'ffff'0000'00
 
 }  // namespace
 
-bool DatagramFilter::is_attached(const Gid& mgid) const { return std::ranges::binary_search(groups, mgid); }
+bool DatagramFilter::is_attached(const Gid& mgid) const {
+    return groups->find(std::bit_cast<inet::IpAddress>(mgid)) != nullptr;
+}
 
 void DatagramFilter::finish() {
     usual.mask = {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ipath/inet/adjacency.hpp"
 #include "ipath/ipath_pmd/link/boxes.hpp"
 #include "ipath/ipath_pmd/link/packet_copy.hpp"
 #include "ipath/ipath_pmd/port/datagram_channel.hpp"
@@ -13,7 +14,7 @@ IPATH_COUNTER_NAMES(DatagramReceiveDrop, qp_not_ready, wrong_lid, wrong_gid, wro
 // These lose nothing that was meant for us.
 IPATH_COUNTER_NAMES(DatagramReceiveEvent, multicast_filtered, waited_for_mbufs)
 
-// What a UD QP accepts. Control publishes a new one for each change.
+// What a UD QP accepts. Control publishes a new one when its keys or its port change.
 struct DatagramFilter {
     [[nodiscard]] bool is_attached(const Gid& mgid) const;
     // Works out `usual`.
@@ -30,7 +31,7 @@ struct DatagramFilter {
     Pkey pkey{};
     Qkey qkey{};
     PortAttributes port;
-    std::vector<Gid> groups;  // Sorted.
+    const inet::AdjacencyTable* groups = nullptr;  // A set of MGIDs, which changes in place.
 };
 
 // Decides on datagrams one at a time, and counts what it refuses. It has one user: a queue, or control.
