@@ -63,7 +63,6 @@ public:
     void answer_doorbell();
 
     [[nodiscard]] bool awaits_responses() const { return !timing_.empty(); }
-    [[nodiscard]] bool has_requests() const { return !sending_.empty(); }
     // Hears responses, and then runs the timers that they have not stopped.
     void hear_responses();
     void send_requests();

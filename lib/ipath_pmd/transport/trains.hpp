@@ -45,7 +45,7 @@ struct BodyLimits {
     uint32_t most;
 };
 
-// Writes packets of one segment into a ring, up to the first that is anything else or finds it full, and says
+// Writes packets into a ring, up to the first that is too long, is a broken chain or finds it full, and says
 // how many. The caller frees them through `sent`. `Headers` has
 //
 //   size                      the bytes before a body,
@@ -60,12 +60,20 @@ template <size_t width, class Headers>
         const rte_mbuf* packet = packets[count];
         const uint32_t body = packet->pkt_len - limits.offset;
         const uint32_t size = Headers::size + round_up(body, 4);
-        if (body > limits.most || packet->data_len != packet->pkt_len) [[unlikely]]
+        const bool is_chain = packet->data_len != packet->pkt_len;
+        if (body > limits.most || (is_chain && !is_whole(packet))) [[unlikely]]
             break;
         const size_t end = count + batch.make_room(size, packets.size() - count);
         if (end == count) [[unlikely]]
             break;
         sent.note(packet);
+        if (is_chain) [[unlikely]] {
+            uint8_t* record = batch.push(size);
+            headers.write(record, count++, body);
+            gather(packet, limits.offset, {record + Headers::size, body});
+            store(record + Headers::size + body, uint32_t{0});
+            continue;
+        }
         const MbufShape<width> shape{packet};
         const size_t start = packet->data_off + limits.offset;
         const ptrdiff_t lookahead = ring.lookahead();
