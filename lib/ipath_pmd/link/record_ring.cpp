@@ -7,31 +7,21 @@
 #include "ipath/ipath_pmd/link/inspector.hpp"
 
 namespace ipath {
-namespace {
-
-// Each look at `produced` costs the writer a cache miss. A reader that is keeping up with a busy writer
-// therefore rests between looks; one that sees single packets, or a backlog, does not.
-constexpr uint32_t busy_writer_bytes = 1024;
-constexpr uint32_t backlog_bytes = 64 * 1024;
-constexpr uint64_t rest_cycles = 8000;
-
-}  // namespace
 
 bool RingReader::refresh() {
     if (dead_) return false;
     if (limit_ != found_until_) return inspect();
-    if (resting_until_ != 0 && rte_rdtsc() < resting_until_) return false;
-    resting_until_ = 0;
+    if (rests_.is_resting() && rte_rdtsc() < resting_until_) return false;
 
     const uint32_t produced = memory_->produced.load(std::memory_order_acquire);
     const uint32_t found = produced - position_;
-    if (found == 0) return false;
+    if (found == 0 && !rests_.is_resting()) return false;
     if (found > RingMemory::capacity) {
         give_up();
         return false;
     }
-    if (found >= busy_writer_bytes && found < backlog_bytes && pace_ == Pace::resting)
-        resting_until_ = rte_rdtsc() + rest_cycles;
+    if (pace_ == Pace::resting && rests_.follow(found)) resting_until_ = rte_rdtsc() + Rests::cycles;
+    if (found == 0) return false;
     for (uint32_t offset = 0; offset < std::min(found, Followers::prefetch_distance); offset += 64)
         rte_prefetch0(memory_->at(position_ + offset));
 

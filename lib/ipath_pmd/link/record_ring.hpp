@@ -9,6 +9,7 @@
 
 #include "ipath/core/counters.hpp"
 #include "ipath/core/pinned.hpp"
+#include "ipath/ipath_pmd/link/rests.hpp"
 #include "ipath/ipath_pmd/wire/headers.hpp"
 
 // A single-producer ring of whole IB packets, packed at 16 bytes, with no descriptors: the LRH has the
@@ -262,6 +263,7 @@ private:
     uint32_t released_ = 0;
     bool dead_ = false;
     Pace pace_;
+    Rests rests_;
     uint64_t resting_until_ = 0;
     Inspector* inspector_;
     std::atomic<bool>* broken_;
