@@ -24,8 +24,11 @@ template <size_t width, class EachLine>
 template <size_t width>
 [[gnu::always_inline]] inline void copy_to_ring(uint8_t* to, const uint8_t* from, size_t size,
                                                 ptrdiff_t lookahead) {
-    if (size <= 128) [[likely]]
+    if (size <= 128) [[likely]] {
+        // The ring has asked for this line already, among so many that the request may have been dropped.
+        __builtin_prefetch(to + lookahead / 4, 1);
         return copy_payload<width>(to, from, size);
+    }
     __builtin_prefetch(to + lookahead, 1);
     copy_lines<width>(to, from, size, lookahead, [](size_t) {});
     __builtin_prefetch(to + size + lookahead, 1);
