@@ -10,6 +10,7 @@
 #include <rte_pci.h>
 
 #include "ipath/core/device_info.hpp"
+#include "ipath/core/device_name.hpp"
 #include "ipath/core/error.hpp"
 #include "ipath/core/ethernet_quirks.hpp"
 
@@ -22,8 +23,8 @@ void check(int result, const std::string& action,
 }
 
 // As EAL spells it: with no arguments, and a PCI address in full.
-std::string device_name(const std::string& device) {
-    std::string name = device.substr(0, device.find(','));
+std::string eal_name(const std::string& device) {
+    std::string name{device_name(device)};
     rte_pci_addr address{};
     if (rte_pci_addr_parse(name.c_str(), &address) != 0) return name;
     std::array<char, PCI_PRI_STR_SIZE> full{};
@@ -56,7 +57,7 @@ std::string device_choices() {
 
 }  // namespace
 
-EthernetDevice::Port::Port(const EthernetDeviceOptions& options) : name{device_name(options.device)} {
+EthernetDevice::Port::Port(const EthernetDeviceOptions& options) : name{eal_name(options.device)} {
     auto found = find_port(name);
     if (!found) {
         probed = rte_dev_probe(options.device.c_str()) == 0;
@@ -143,14 +144,15 @@ EthernetDevice::EthernetDevice(ControlLoop& loop, const EthernetDeviceOptions& o
 }
 
 void EthernetDevice::set_up_queues(rte_mempool* pool, uint16_t descriptors, const std::string& remedy) {
-    uint16_t rx_descriptors = tx_descriptors_ = descriptors;
-    check(rte_eth_dev_adjust_nb_rx_tx_desc(port(), &rx_descriptors, &tx_descriptors_),
+    uint16_t rx_descriptors = descriptors;
+    uint16_t tx_descriptors = descriptors;
+    check(rte_eth_dev_adjust_nb_rx_tx_desc(port(), &rx_descriptors, &tx_descriptors),
           "size the queues of " + name());
     for (uint16_t queue = 0; queue < rx_queues_; ++queue)
         check(rte_eth_rx_queue_setup(port(), queue, rx_descriptors, socket(), nullptr, pool),
               "set up a receive queue of " + name(), remedy);
     for (uint16_t queue = 0; queue < tx_queues_; ++queue)
-        check(rte_eth_tx_queue_setup(port(), queue, tx_descriptors_, socket(), nullptr),
+        check(rte_eth_tx_queue_setup(port(), queue, tx_descriptors, socket(), nullptr),
               "set up a transmit queue of " + name(), remedy);
 }
 

@@ -48,7 +48,6 @@ public:
     [[nodiscard]] uint16_t rx_queues() const { return rx_queues_; }
     [[nodiscard]] uint16_t tx_queues() const { return tx_queues_; }
     // Each transmit queue may keep this many mbufs after they have left.
-    [[nodiscard]] uint16_t tx_descriptors() const { return tx_descriptors_; }
     [[nodiscard]] uint16_t mtu() const { return mtu_; }
     // The most segments that a frame to send may have: 1 if it takes no chains.
     [[nodiscard]] uint16_t max_segments() const { return max_segments_; }
@@ -90,7 +89,6 @@ private:
     Mac mac_{};
     uint16_t rx_queues_ = 0;
     uint16_t tx_queues_ = 0;
-    uint16_t tx_descriptors_ = 0;
     uint16_t mtu_ = 0;
     uint16_t max_segments_ = 1;
     bool link_always_up_ = false;

@@ -7,6 +7,8 @@
 #include <rte_config.h>
 #include <sys/un.h>
 
+#include "ipath/core/device_name.hpp"
+
 #include "config/infiniband.hpp"
 #include "config/rules.hpp"
 #include "config/section.hpp"
@@ -64,8 +66,6 @@ void read_infiniband(const Section& section, Attachment& attachment) {
     if (!attachment.device.empty() && options.port.kind != PortOptions::LinkKind::cable)
         section.refuse("device", "only a cable: link runs over a device", "remove device or link");
 }
-
-std::string_view device_name(std::string_view device) { return device.substr(0, device.find(',')); }
 
 void read_ethernet(const Section& section, PortConfig& port) {
     Attachment& attachment = port.attachment;

@@ -4,6 +4,7 @@
 #include <rte_ethdev.h>
 
 #include "ipath/core/device_info.hpp"
+#include "ipath/core/device_name.hpp"
 #include "ipath/core/dpdk_versions.hpp"
 #include "ipath/core/error.hpp"
 #include "ipath/inet/ethernet_interface.hpp"
@@ -23,12 +24,10 @@ int worker_socket() {
     return int(rte_lcore_to_socket_id(first < RTE_MAX_LCORE ? first : rte_get_main_lcore()));
 }
 
-std::string name_of(const std::string& device) { return device.substr(0, device.find(',')); }
-
 }  // namespace
 
 std::shared_ptr<Subscription> Devices::probe(const std::string& device) {
-    const std::string name = name_of(device);
+    const std::string name{device_name(device)};
     uint16_t port = 0;
     if (rte_eth_dev_get_port_by_name(name.c_str(), &port) == 0) return probed_[name].lock();
     if (rte_dev_probe(device.c_str()) != 0 || rte_eth_dev_get_port_by_name(name.c_str(), &port) != 0)
@@ -93,7 +92,7 @@ OpenPort Devices::open_ethernet(const PortConfig& config, unsigned rx_queues, un
                                             unique_name("net_bonding"), worker_socket());
     for (const std::string& member : attachment.bond) {
         members.push_back(probe(member));
-        options.device.device += fmt::format(",{}={}", bond_member_key, name_of(member));
+        options.device.device += fmt::format(",{}={}", bond_member_key, device_name(member));
     }
     return {pool.get(), Subscription{[pool, members] {}}, inet::make_ethernet_interface(loop_, options)};
 }

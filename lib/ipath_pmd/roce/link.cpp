@@ -4,6 +4,7 @@
 
 #include <rte_ether.h>
 
+#include "ipath/core/device_name.hpp"
 #include "ipath/inet/ethernet_interface.hpp"
 #include "ipath/ipath_pmd/link/default_guid.hpp"
 #include "ipath/ipath_pmd/roce/packet.hpp"
@@ -28,7 +29,7 @@ class EthernetHost final : public Host {
 public:
     EthernetHost(ControlLoop& loop, const EthernetDeviceOptions& device, const Options& options)
         : options_{options},
-          name_{device.device.substr(0, device.device.find(','))},
+          name_{ipath::device_name(device.device)},
           untagged_{inet::make_ethernet_interface(loop, {.device = with_mtu(device, options.mtu)})},
           tagged_{options.vlan ? inet::make_vlan_interface(*untagged_, {.vlan = *options.vlan}) : nullptr},
           interface_{tagged_ ? *tagged_ : *untagged_},
