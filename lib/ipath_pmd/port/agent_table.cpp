@@ -1,5 +1,6 @@
 #include "ipath/ipath_pmd/port/agent_table.hpp"
 
+#include <bitset>
 #include <cerrno>
 
 #include <fmt/core.h>
@@ -22,17 +23,24 @@ public:
 
     void send(const Mad& mad, const MadAddress& to) override {
         Mad stamped = mad;
-        if (!mad.header.is_response() && mad.header.method != UMAD_METHOD_SEND)
+        if (!mad.header.is_response() && mad.header.method != UMAD_METHOD_SEND) {
             stamped.header.transaction = uint64_t{number_} << 32 | uint32_t(mad.header.transaction.get());
+            asked_.set(mad.header.management_class);
+        }
         table_.send_(stamped, to);
     }
 
     [[nodiscard]] const Options& options() const { return options_; }
+    // A server that was given a response would answer it, and then be given that answer.
+    [[nodiscard]] bool may_expect(const MadHeader& response) const {
+        return asked_[response.management_class];
+    }
 
 private:
     AgentTable& table_;
     Options options_;
     uint32_t number_;
+    std::bitset<256> asked_;  // By management class.
 };
 
 std::unique_ptr<MadAgent> AgentTable::open(MadAgent::Options options) {
@@ -61,7 +69,8 @@ bool AgentTable::dispatch(const Mad& mad, const MadAddress& from) const {
     const Agent* agent = nullptr;
     if (!header.is_response()) {
         agent = server_of(header.management_class, header.class_version, header.method);
-    } else if (const auto asker = agents_.find(header.transaction.get() >> 32); asker != agents_.end()) {
+    } else if (const auto asker = agents_.find(header.transaction.get() >> 32);
+               asker != agents_.end() && asker->second->may_expect(header)) {
         agent = asker->second;
     }
     if (agent == nullptr || !agent->options().received) return false;

@@ -35,6 +35,21 @@ struct Administrator : testing::Test, EmptyLab {
     End client = open(options(linux_guid));
 };
 
+// The top half of a transaction names an agent. Two servers would answer each other's answers for ever.
+TEST_F(Administrator, IsNotGivenAResponseThatItDidNotAskFor) {
+    constexpr uint64_t agents = 32;
+    const auto stranger =
+        client->open_agent({.management_class = UMAD_CLASS_SUBN_ADM, .class_version = UMAD_SA_CLASS_VERSION});
+    Mad response = response_to(make_sa_request(UMAD_METHOD_GET, 0, member(broadcast_mgid, 0)));
+    const uint64_t before = counter(*manager, "rx_drop_mad_no_agent");
+    for (uint64_t agent = 1; agent <= agents; ++agent) {
+        response.header.transaction = agent << 32;
+        stranger->send(response, {.lid = manager.lid()});
+    }
+    loop.run_for(10ms);
+    EXPECT_EQ(counter(*manager, "rx_drop_mad_no_agent") - before, agents);
+}
+
 TEST_F(Administrator, AnswersLinuxsJoinsWithOpenSmsRecords) {
     if (!have_captures()) return;
     for (const auto& [request, response] : {std::pair{22, 23}, {24, 27}, {30, 31}, {33, 34}}) {
