@@ -26,7 +26,8 @@ if meson.is_subproject()
   add_project_arguments('-Wno-error', language: 'cpp')
 endif
 
-dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
+# lib/core/memif_guard.cpp and packet_sockets.cpp know two drivers' private structures, up to 24.11.
+dpdk = dependency('libdpdk', version: ['>= 22.11', '< 25'], include_type: 'system')
 dpdk_folder = dpdk.get_variable('libdir')
 fmt = dependency('fmt')
 

@@ -47,7 +47,6 @@ public:
     [[nodiscard]] int socket() const;
     [[nodiscard]] uint16_t rx_queues() const { return rx_queues_; }
     [[nodiscard]] uint16_t tx_queues() const { return tx_queues_; }
-    // Each transmit queue may keep this many mbufs after they have left.
     [[nodiscard]] uint16_t mtu() const { return mtu_; }
     // The most segments that a frame to send may have: 1 if it takes no chains.
     [[nodiscard]] uint16_t max_segments() const { return max_segments_; }

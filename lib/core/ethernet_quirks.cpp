@@ -134,7 +134,7 @@ std::vector<Subscription> EthernetQuirks::repair(ControlLoop& loop, uint16_t por
     std::ignore = rte_eth_dev_info_get(port, &info);
     const std::string_view driver = info.driver_name;
     std::vector<Subscription> repairs;
-    if (driver == "net_af_packet") repairs.push_back(receive_frames_unjoined(port));
+    if (driver == "net_af_packet") receive_frames_unjoined(port);
     if (driver == "net_memif") repairs.push_back(guard_memif(loop, port));
     if (driver != "net_bonding") return repairs;
     const Arguments arguments = arguments_of(info);

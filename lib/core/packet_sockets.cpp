@@ -71,17 +71,17 @@ void replace_socket(const Internals& port, Ring& rx, Ring& tx) {
     rx.next_frame = tx.next_frame = 0;
 }
 
-Subscription turn_gro_off(unsigned interface) {
-    if (EthernetQuirks::ethtool(interface, ETHTOOL_GGRO).value_or(0) == 0) return {};
+// For good, since another port or process may have opened the interface by the time that we close it.
+void turn_gro_off(unsigned interface) {
+    if (EthernetQuirks::ethtool(interface, ETHTOOL_GGRO).value_or(0) == 0) return;
     if (!EthernetQuirks::ethtool(interface, ETHTOOL_SGRO, 0))
         throw SetupError::from_errno(errno, "turn GRO off, which makes frames too long for net_af_packet",
                                      "run `ethtool -K INTERFACE gro off` as root");
-    return Subscription{[interface] { EthernetQuirks::ethtool(interface, ETHTOOL_SGRO, 1); }};
 }
 
 }  // namespace
 
-Subscription receive_frames_unjoined(uint16_t port) {
+void receive_frames_unjoined(uint16_t port) {
     const rte_eth_dev_data& data = *rte_eth_devices[port].data;
     const auto& internals = *static_cast<const Internals*>(data.dev_private);
     constexpr int mode_shift = 16;
@@ -95,7 +95,7 @@ Subscription receive_frames_unjoined(uint16_t port) {
         check(set_option(rx.socket, PACKET_FANOUT, group | PACKET_FANOUT_HASH << mode_shift), internals);
         group = uint16_t(option(rx.socket, PACKET_FANOUT));
     }
-    return turn_gro_off(internals.interface);
+    turn_gro_off(internals.interface);
 }
 
 }  // namespace ipath

@@ -227,7 +227,7 @@ TEST_F(KernelPorts, AfPacketReceivesFragmentsAsTheyWereSentOnAnyNumberOfQueues) 
         EXPECT_EQ(std::ranges::count(sizes, 1500), 2 * 16);
         EXPECT_EQ(std::ranges::count(sizes, 1068), 16);
     }
-    shell("ethtool -k port | grep -q 'generic-receive-offload: on'");
+    shell("ethtool -k port | grep -q 'generic-receive-offload: off'");
 }
 
 // The namespace keeps the abstract socket to this test.
