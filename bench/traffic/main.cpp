@@ -78,9 +78,12 @@ void describe(CLI::App& app) {
     rte_telemetry_register_cmd("/traffic/offer", offer, "A paced load. Parameters: SECONDS PACKETS_A_SECOND");
     rte_telemetry_register_cmd("/traffic/ping", ping, "Round trips. Parameters: SECONDS");
     fmt::print("running\n");
-    for (;;) {
+    for (uint32_t round = 0;; ++round) {
+        constexpr uint32_t seldom = 4096;
+        if (round % seldom == 0) tester.follow_links();
         tester.run(256);
         if (const Job* job = waiting_job.load(std::memory_order_acquire)) [[unlikely]] {
+            tester.follow_links();
             (*job)(tester);
             waiting_job = nullptr;
             waiting_job.notify_one();

@@ -95,7 +95,7 @@ Tester::Tester(const TesterOptions& options)
         std::array<char, RTE_ETH_NAME_MAX_LEN> name{};
         rte_eth_dev_get_name_by_port(port, name.data());
         const auto& device = devices_.emplace_back(
-            EthernetDeviceOptions{name.data(), rx_pool_.get(), options.queues, options.queues});
+            loop_, EthernetDeviceOptions{name.data(), rx_pool_.get(), options.queues, options.queues});
         if (std::min(device.rx_queues(), device.tx_queues()) < options.queues)
             throw SetupError{device.name() + " has too few queues", "lower --queues"};
         for (uint16_t index = 0; index < options.queues; ++index) queues_.push_back({port, index});

@@ -3,6 +3,7 @@
 #include <list>
 #include <optional>
 
+#include "ipath/core/control_loop.hpp"
 #include "ipath/core/counters.hpp"
 #include "ipath/core/ethernet_device.hpp"
 
@@ -43,6 +44,8 @@ class Tester : Pinned {
 public:
     explicit Tester(const TesterOptions& options);
 
+    // Lets a memif port's bursts begin once its link is up. It costs a system call.
+    void follow_links() { loop_.turn({}); }
     // That many bursts on each queue, in the directions that the options name. Only the first port sends.
     void run(unsigned turns);
 
@@ -71,6 +74,7 @@ private:
     std::optional<Generator> generator_;
     Owned<rte_mempool> rx_pool_;
     Owned<rte_mempool> tx_pool_;
+    ControlLoop loop_;
     std::list<EthernetDevice> devices_;
     std::vector<Queue> queues_;
     BurstMeter rx_;

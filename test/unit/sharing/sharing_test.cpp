@@ -112,7 +112,8 @@ struct NetIpoib : testing::TestWithParam<const char*> {
                 fmt::format("net_ipoib{0},link=shm:{1},guid=0x{0},ip=198.18.0.{0}/24,ip=2001:db8::{0}/64,{2}",
                             host, std::string{folder / "lab.sock"}, GetParam());
             const uint16_t port =
-                ports.emplace_back(EthernetDeviceOptions{arguments, pool.get(), queues, queues}).port();
+                ports.emplace_back(idle_loop, EthernetDeviceOptions{arguments, pool.get(), queues, queues})
+                    .port();
             for (uint16_t queue = 0; queue < queues; ++queue) {
                 const auto send = [=](Burst all) {
                     return rte_eth_tx_burst(port, queue, all.data(), all.size());
@@ -153,6 +154,7 @@ struct NetIpoib : testing::TestWithParam<const char*> {
 
     TemporaryFolder folder;
     Pool pool{16383};
+    ControlLoop idle_loop;  // net_ipoib ports need nothing of it.
     std::list<EthernetDevice> ports;
     std::vector<Lcore> lcores;
 };
