@@ -162,10 +162,11 @@ void look_up_ours(benchmark::State& state) {
     const Fib& fib = ours.table.fib();
     time_bursts(state, routes, [&](const uint8_t* addresses) {
         const PrefixTrie::Reader reader = fib.trie.reader();
-        if (fib.large)
-            reader.prefetch(burst, [&](size_t i) { return PrefixTrie::Key{addresses + size * i, family}; });
         std::array<HopId, burst> hops;
-        for (size_t i = 0; i < burst; ++i) hops[i] = reader.find<family>(addresses + size * i);
+        if (fib.large)
+            reader.find_all(hops, [&](size_t i) { return PrefixTrie::Key{addresses + size * i, family}; });
+        else
+            for (size_t i = 0; i < burst; ++i) hops[i] = reader.find<family>(addresses + size * i);
         benchmark::DoNotOptimize(hops);
     });
 }

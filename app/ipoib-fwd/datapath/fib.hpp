@@ -44,7 +44,7 @@ struct Fib {
 
     PrefixTrie trie;
     std::vector<NextHop> hops{max_hops};  // By HopId.
-    // Whether look-ups are likely to miss the cache, so that a burst gains by prefetching them.
+    // Whether look-ups are likely to miss the cache, so that a burst gains by making them together.
     std::atomic<bool> large{false};
 };
 

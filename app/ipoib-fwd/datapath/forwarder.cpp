@@ -34,10 +34,12 @@ void decrement_ttl(rte_mbuf* packet) {
 
 void Forwarder::forward(Lane& ingress, Burst packets) {
     const PrefixTrie::Reader routes = fib_.trie.reader();
-    if (fib_.large.load(std::memory_order_relaxed))
-        routes.prefetch(packets.size(), [&](size_t i) { return key_of(packets[i]); });
+    std::array<HopId, max_burst> hops;
+    const bool large = fib_.large.load(std::memory_order_relaxed);
+    if (large)
+        routes.find_all(std::span{hops}.first(packets.size()), [&](size_t i) { return key_of(packets[i]); });
     if (!ingress.clamps_mss.load(std::memory_order_relaxed)) [[likely]] {
-        const size_t done = forward_run(routes, packets);
+        const size_t done = forward_run(routes, packets, large ? hops.data() : nullptr);
         if (done == packets.size()) [[likely]]
             return;
         packets = packets.subspan(done);
@@ -47,15 +49,15 @@ void Forwarder::forward(Lane& ingress, Burst packets) {
 }
 
 // Returns how many it took. If that is all of them, they leave in the array that they came in.
-inline size_t Forwarder::forward_run(const PrefixTrie::Reader& routes, Burst packets) {
+inline size_t Forwarder::forward_run(const PrefixTrie::Reader& routes, Burst packets, const HopId* found) {
     const PrefixTrie::Key first = key_of(packets[0]);
-    const NextHop& hop = fib_.hops[raw(routes.find(first))];
+    const NextHop& hop = fib_.hops[raw(found != nullptr ? found[0] : routes.find(first))];
     if (hop.egress == PortId::none) return 0;
     Lane& egress = *lanes_[hop.egress];
     if (!egress.is_direct()) return 0;
 
     std::array<const inet::Adjacency*, max_burst> next_hops;
-    const Run run{routes, fib_.hops.data(), &hop, egress.mtu.load(std::memory_order_relaxed)};
+    const Run run{routes, fib_.hops.data(), &hop, egress.mtu.load(std::memory_order_relaxed), found};
     const size_t count = run_functions_[raw(first.family)](run, packets, next_hops.data());
     if (count == packets.size()) [[likely]]
         egress.forward(packets, next_hops.data());

@@ -20,7 +20,7 @@ public:
     [[nodiscard]] const NextHop& resolve(const rte_mbuf* packet) const;
 
 private:
-    size_t forward_run(const PrefixTrie::Reader& routes, Burst packets);
+    size_t forward_run(const PrefixTrie::Reader& routes, Burst packets, const HopId* found);
     void forward_one(const PrefixTrie::Reader& routes, Lane& ingress, rte_mbuf* packet);
     void stage(Lane& egress, rte_mbuf* packet, const inet::Adjacency* next_hop);
     void flush();

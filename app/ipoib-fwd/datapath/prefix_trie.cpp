@@ -20,14 +20,22 @@ constexpr uint32_t length_of(uint32_t word) { return word >> 16; }
 
 }  // namespace
 
-void PrefixTrie::Reader::prefetch_below(std::span<Walk> walks) const {
+// With no branch on a word: how deep an address lies cannot be predicted.
+void PrefixTrie::Reader::finish(std::span<Walk> walks, std::span<HopId> hops) const {
+    const Reader trie = *this;  // A copy stays in registers.
     while (!walks.empty()) {
         size_t deeper = 0;
         for (const Walk walk : walks) {
-            const Word word = read(walk.index);
-            if ((word & node_flag) == 0) continue;
-            walks[deeper] = {child_index(word, *walk.rest), walk.rest + 1};
-            __builtin_prefetch(&words_[walks[deeper++].index]);
+            const Word word = trie.read(walk.index);
+            const Word if_none = -Word{word == 0};
+            const Word if_node = -Word{(word & node_flag) != 0};
+            hops[walk.number] = HopId(word | (raw(walk.by_default) & if_none));
+            // A walk that has ended may be at the end of its address.
+            const uint8_t byte = *(walk.rest - 1 + (if_node & 1));
+            const auto index = uint32_t((child_index(word, byte) & if_node) | (walk.index & ~if_node));
+            __builtin_prefetch(&trie.words_[index]);
+            walks[deeper] = {walk.rest + 1, index, walk.number, walk.by_default};
+            deeper += if_node & 1;
         }
         walks = walks.first(deeper);
     }

@@ -50,30 +50,30 @@ public:
                                                   : find<inet::Family::v6>(key.bytes);
         }
 
-        // Fetches what find() will read for key_of(0) to key_of(count - 1), a level at a time, so that their
-        // cache misses overlap.
+        // find() for key_of(0) to key_of(hops.size() - 1), which are at most max_burst. It goes a level at a
+        // time, so that their cache misses overlap.
         template <class KeyOf>
-        void prefetch(size_t count, KeyOf key_of) const {
+        void find_all(std::span<HopId> hops, KeyOf key_of) const {
             std::array<Walk, max_burst> walks;
-            size_t deep = 0;
-            for (size_t i = 0; i < std::min(count, max_burst); ++i) {
+            for (size_t i = 0; i < hops.size(); ++i) {
                 const Key key = key_of(i);
-                const size_t index = root_index(key.family, key.bytes);
-                __builtin_prefetch(&words_[index]);
-                // Few IPv4 prefixes go below the root, so waiting to learn which costs more than it saves.
-                if (key.family == inet::Family::v6) walks[deep++] = {index, key.bytes + 3};
+                walks[i] = {key.bytes + 3, uint32_t(root_index(key.family, key.bytes)), uint16_t(i),
+                            defaults_[raw(key.family)]};
+                __builtin_prefetch(&words_[walks[i].index]);
             }
-            if (deep > 0) prefetch_below(std::span{walks}.first(deep));
+            finish(std::span{walks}.first(hops.size()), hops);
         }
 
     private:
         friend class PrefixTrie;
         struct Walk {
-            size_t index;
             const uint8_t* rest;
+            uint32_t index;
+            uint16_t number;
+            HopId by_default;
         };
 
-        void prefetch_below(std::span<Walk> walks) const;
+        void finish(std::span<Walk> walks, std::span<HopId> hops) const;
         [[nodiscard]] Word read(size_t index) const {
             return std::atomic_ref{words_[index]}.load(std::memory_order_acquire);
         }

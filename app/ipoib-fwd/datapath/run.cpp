@@ -12,6 +12,12 @@ namespace {
 using inet::Adjacency;
 
 template <Family family>
+[[gnu::always_inline]] inline const NextHop& hop_of(const Run& run, size_t index,
+                                                    const uint8_t* destination) {
+    return run.hops[raw(run.found != nullptr ? run.found[index] : run.routes.find<family>(destination))];
+}
+
+template <Family family>
 size_t run_singly_from(size_t done, const Run& shared, Burst packets, const Adjacency** next_hops) {
     const Run run = shared;  // A copy, which stores into packets cannot alias, stays in registers.
     const PortId port = run.first_hop->egress;
@@ -25,7 +31,7 @@ size_t run_singly_from(size_t done, const Run& shared, Burst packets, const Adja
         // An IPv6 look-up is several dependent loads, and packets come in trains.
         const uint8_t* destination = header + destination_offset(family);
         if (family == Family::v4 || std::memcmp(destination, std::exchange(previous, destination), 16) != 0) {
-            hop = &run.hops[raw(run.routes.find<family>(destination))];
+            hop = &hop_of<family>(run, done, destination);
             if (hop->egress != port) [[unlikely]]
                 break;
         }
@@ -149,7 +155,7 @@ template <Family family>
 #pragma GCC unroll 8
             for (size_t i = 0; i < width; ++i) {
                 train = headers[i] + destination_offset(family);
-                const NextHop& hop = run.hops[raw(run.routes.find<family>(train))];
+                const NextHop& hop = hop_of<family>(run, done + i, train);
                 if (hop.egress != port) [[unlikely]]
                     return run_singly_from<family>(done, shared, packets, next_hops);
                 next_hops[done + i] = train_hop = hop.adjacency;

@@ -10,6 +10,7 @@ struct Run {
     const NextHop* hops;
     const NextHop* first_hop;  // Where the burst's first packet goes.
     uint32_t mtu;              // That port's.
+    const HopId* found;        // Each packet's, or null if they have yet to be looked up.
 };
 
 // Readies packets for sending and fills in their next hops, until it meets one that is not of the run.

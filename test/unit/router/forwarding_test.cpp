@@ -1,6 +1,7 @@
 #include <random>
 #include <set>
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "datapath/headers.hpp"
@@ -377,12 +378,12 @@ TEST_F(Forwarding, ClampsTheMssOfSynsThatEnterOrLeaveAPort) {
 }
 
 // Mostly good trains, so that eight packets at a time often have just one thing wrong between them.
-TEST_F(Forwarding, VectorsAndThePortablePathGiveTheSameResults) {
+TEST_F(Forwarding, EachVectorWidthAndSizeOfTableGivesTheSameResults) {
     std::vector<std::pair<std::vector<std::pair<Packet, std::string>>, std::map<std::string, uint64_t>>>
         results;
-    test::for_each_vector_width([&] {
+    const auto forward_all = [&](const std::string& more_routes) {
         start(three_ports(
-            routes +
+            routes + more_routes +
             "\n[[route]]\nto = '0.0.0.0/0'\nvia = '198.18.1.7'\n[[route]]\nto = '::/0'\nvia = 'fe80::7%b'"));
         std::mt19937 random{8200};
         auto& [packets, drops] = results.emplace_back();
@@ -415,10 +416,17 @@ TEST_F(Forwarding, VectorsAndThePortablePathGiveTheSameResults) {
             for (auto& [packet, via] : link("b").take_sent()) packets.emplace_back(std::move(packet), via);
         }
         drops = new_drops();
-    });
+    };
+    std::string unused_routes;  // Enough for bursts to be looked up together.
+    for (int host = 0; host < 8192; ++host)
+        unused_routes +=
+            fmt::format("\n[[route]]\nto = '10.0.{}.{}/32'\ntype = 'blackhole'", host / 256, host % 256);
+    test::for_each_vector_width([&] { forward_all(""), forward_all(unused_routes); });
     EXPECT_GE(results[0].second.size(), 10U);
-    EXPECT_EQ(results[0].second, results[1].second);
-    EXPECT_TRUE(results[0].first == results[1].first);
+    for (const auto& [packets, drops] : std::span{results}.subspan(1)) {
+        EXPECT_EQ(drops, results[0].second);
+        EXPECT_TRUE(packets == results[0].first);
+    }
 }
 
 TEST_F(Forwarding, WhateverArrivesOnlySoundPacketsLeave) {

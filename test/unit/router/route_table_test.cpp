@@ -21,8 +21,10 @@ protected:
     [[nodiscard]] const NextHop& hop_for(const IpAddress& address) const {
         const Fib& fib = table_.fib();
         const PrefixTrie::Key key{address.wire().data(), address.family()};
-        fib.trie.reader().prefetch(1, [&](size_t) { return key; });
-        return fib.hops[raw(fib.trie.reader().find(key))];
+        HopId hop{};
+        fib.trie.reader().find_all({&hop, 1}, [&](size_t) { return key; });
+        EXPECT_EQ(hop, fib.trie.reader().find(key));
+        return fib.hops[raw(hop)];
     }
     [[nodiscard]] unsigned port_for(std::string_view address) const {
         return raw(hop_for(IpAddress::parse(address)).egress);
