@@ -69,6 +69,7 @@ TEST_F(Exhaustion, AGroupPastTheLimitIsSentToWhenOthersHaveBeenLeft) {
     const IpAddress group = ip("233.252.0.1");
     const auto listening = two->join(group);
     std::vector<Subscription> others;
+    others.reserve(Groups::max_groups);
     for (unsigned number = 0; number < Groups::max_groups; ++number)
         others.push_back(one->join(test::numbered_group(number)));
     EXPECT_FALSE(reaches(one, two, group, 6s));
@@ -91,6 +92,7 @@ TEST_F(Exhaustion, AJoinForWhichTheSubnetHasNoLidIsRepeatedUntilItHas) {
 
 TEST_F(Exhaustion, AnInterfaceIsRefusedUntilALaneIsFree) {
     std::vector<Mesh::Reservation> lanes;
+    lanes.reserve(125);
     for (int lane = 0; lane < 125; ++lane) lanes.push_back(b->link().mesh().reserve_lane());
     EXPECT_THAT([&] { Host(b.port, 3); }, ThrowsMessage<SetupError>(HasSubstr("126 lanes are all in use")));
     lanes.pop_back();
