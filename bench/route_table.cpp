@@ -163,10 +163,13 @@ void look_up_ours(benchmark::State& state) {
     time_bursts(state, routes, [&](const uint8_t* addresses) {
         const PrefixTrie::Reader reader = fib.trie.reader();
         std::array<HopId, burst> hops;
-        if (fib.large)
-            reader.find_all(hops, [&](size_t i) { return PrefixTrie::Key{addresses + size * i, family}; });
-        else
+        const auto key_of = [&](size_t i) { return PrefixTrie::Key{addresses + size * i, family}; };
+        if (fib.large && family == Family::v6) {
+            reader.find_all(hops, key_of);
+        } else {
+            for (size_t i = 0; fib.large && i < burst; ++i) __builtin_prefetch(reader.root_of(key_of(i)));
             for (size_t i = 0; i < burst; ++i) hops[i] = reader.find<family>(addresses + size * i);
+        }
         benchmark::DoNotOptimize(hops);
     });
 }

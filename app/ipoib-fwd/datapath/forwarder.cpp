@@ -23,11 +23,11 @@ Scopes scopes_of(const rte_mbuf* packet) {
     return {scope_of_v6(destination - 16), scope_of_v6(destination)};
 }
 
-void decrement_ttl(rte_mbuf* packet) {
+void count_hop(rte_mbuf* packet) {
     if (family_of(packet) == Family::v4)
-        router::decrement_ttl<Family::v4>(header_of(packet));
+        decrement_ttl<Family::v4>(header_of(packet));
     else
-        router::decrement_ttl<Family::v6>(header_of(packet));
+        decrement_ttl<Family::v6>(header_of(packet));
 }
 
 }  // namespace
@@ -35,11 +35,18 @@ void decrement_ttl(rte_mbuf* packet) {
 void Forwarder::forward(Lane& ingress, Burst packets) {
     const PrefixTrie::Reader routes = fib_.trie.reader();
     std::array<HopId, max_burst> hops;
-    const bool large = fib_.large.load(std::memory_order_relaxed);
-    if (large)
-        routes.find_all(std::span{hops}.first(packets.size()), [&](size_t i) { return key_of(packets[i]); });
+    const HopId* found = nullptr;
+    if (fib_.large.load(std::memory_order_relaxed)) {
+        if (family_of(packets[0]) == Family::v6) {
+            routes.find_all(std::span{hops}.first(packets.size()),
+                            [&](size_t i) { return key_of(packets[i]); });
+            found = hops.data();
+        } else {
+            for (const rte_mbuf* packet : packets) __builtin_prefetch(routes.root_of(key_of(packet)));
+        }
+    }
     if (!ingress.clamps_mss.load(std::memory_order_relaxed)) [[likely]] {
-        const size_t done = forward_run(routes, packets, large ? hops.data() : nullptr);
+        const size_t done = forward_run(routes, packets, found);
         if (done == packets.size()) [[likely]]
             return;
         packets = packets.subspan(done);
@@ -89,7 +96,7 @@ inline size_t Forwarder::forward_run(const PrefixTrie::Reader& routes, Burst pac
     if (packet->pkt_len > egress.mtu.load(std::memory_order_relaxed) &&
         !fits_anyway(ingress, egress, packet, hop.adjacency)) [[unlikely]]
         return;
-    decrement_ttl(packet);
+    count_hop(packet);
     stage(egress, packet, hop.adjacency);
 }
 
@@ -206,7 +213,7 @@ bool Forwarder::fits_anyway(Lane& ingress, Lane& egress, rte_mbuf* packet, const
     if (packet->pkt_len <= limit) return true;
     if (may_fragment(packet)) {
         flush();  // Earlier packets leave first.
-        decrement_ttl(packet);
+        count_hop(packet);
         egress.forward_in_fragments(packet, next_hop, limit);
         return false;
     }

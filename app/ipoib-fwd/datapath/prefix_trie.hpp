@@ -50,6 +50,11 @@ public:
                                                   : find<inet::Family::v6>(key.bytes);
         }
 
+        // Few IPv4 prefixes go below the root, so for them prefetching this beats find_all(), which waits.
+        [[nodiscard]] const void* root_of(const Key& key) const {
+            return &words_[root_index(key.family, key.bytes)];
+        }
+
         // find() for key_of(0) to key_of(hops.size() - 1), which are at most max_burst. It goes a level at a
         // time, so that their cache misses overlap.
         template <class KeyOf>
