@@ -52,7 +52,7 @@ public:
                          opcode,     flags};
         if (qp_->type() == IBV_QPT_UD) work.wr.ud = {peer_->get(), raw(station_.peer.qpn())};
         ibv_send_wr* bad = nullptr;
-        if (qp_->post_send(&work, &bad) == 0) sends_.push_back(std::move(request));
+        if (cq_has_room() && qp_->post_send(&work, &bad) == 0) sends_.push_back(std::move(request));
     }
 
     void post_receive(Step& step) override {
@@ -60,7 +60,7 @@ public:
         Request request = make_request(size, step.flag());
         ibv_recv_wr work{request.id, nullptr, request.pieces.data(), int(request.pieces.size())};
         ibv_recv_wr* bad = nullptr;
-        if ((srq_ ? srq_->post_recv(&work, &bad) : qp_->post_recv(&work, &bad)) == 0)
+        if (cq_has_room() && (srq_ ? srq_->post_recv(&work, &bad) : qp_->post_recv(&work, &bad)) == 0)
             receives_.push_back(std::move(request));
     }
 
@@ -96,6 +96,9 @@ private:
         std::vector<Memory> memory;
         std::vector<ibv_sge> pieces;
     };
+
+    // A CQ that overflows loses completions, and it is the user who has to prevent that.
+    [[nodiscard]] bool cq_has_room() const { return sends_.size() + receives_.size() < 2 * depth; }
 
     Request make_request(size_t size, bool split) {
         Request request{++last_id_, size};
