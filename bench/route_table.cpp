@@ -86,6 +86,15 @@ struct Ours {
     RouteTable table{loop, [](PortId, const IpAddress&) { return nullptr; }};
 };
 
+// rte_fib6 takes them as arrays in DPDK 22.11, and as structures in 24.11.
+struct Ipv6Addresses {
+    template <class Address>
+    operator Address*() const {
+        return reinterpret_cast<Address*>(const_cast<uint8_t*>(bytes));
+    }
+    const uint8_t* bytes;
+};
+
 // With the narrowest entries that hold these routes. rte_fib6 reserves about twice the groups that it fills.
 struct RteFib {
     RteFib() {
@@ -104,7 +113,7 @@ struct RteFib {
             const uint8_t* bytes = address.wire().data();
             const int result = address.is_v4()
                                    ? rte_fib_add(v4.get(), host_order(bytes), length, 1 + i % next_hops)
-                                   : rte_fib6_add(v6.get(), bytes, length, 1 + i % next_hops);
+                                   : rte_fib6_add(v6.get(), Ipv6Addresses{bytes}, length, 1 + i % next_hops);
             if (result != 0)
                 throw SetupError::from_errno(-result, "add " + to_string(routes[i]) + " to rte_fib");
         }
@@ -205,9 +214,7 @@ void look_up_rte_fib6(benchmark::State& state) {
     fib.add(routes);
     time_bursts(state, routes, [&](const uint8_t* addresses) {
         std::array<uint64_t, burst> hops;
-        using Address = uint8_t[16];
-        rte_fib6_lookup_bulk(fib.v6.get(), reinterpret_cast<Address*>(const_cast<uint8_t*>(addresses)),
-                             hops.data(), burst);
+        rte_fib6_lookup_bulk(fib.v6.get(), Ipv6Addresses{addresses}, hops.data(), burst);
         benchmark::DoNotOptimize(hops);
     });
 }
